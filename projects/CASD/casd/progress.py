@@ -1,0 +1,13 @@
+"""Progress bars, in one style."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+
+def progress(items: Iterable[T], label: str, total: int | None = None, unit: str = "image") -> Iterable[T]:
+    """Show a bar with the time remaining, once the work has lasted a second."""
+    return tqdm(items, desc=label, total=total, unit=unit, delay=1, mininterval=1, dynamic_ncols=True)
