@@ -1,0 +1,153 @@
+"""Finding photos, and reading them upright and as a viewer shows them."""
+
+import io
+import os
+import struct
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+
+from casd.errors import InputError, listing
+from casd.limits import MAX_PIXELS
+
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
+# HEIC and AVIF cannot be decoded. They count as images so that they are named, not passed over in silence.
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"}
+    | {".heic", ".heif", ".avif"}
+)
+_TURN_FOR_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)
+
+# Pillow's own limit is below a phone's largest photos. It only warns up to twice this; `_opened` refuses.
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """The upright width and height, from the header alone."""
+    with _opened(path) as image:
+        return _turned(image.size, _orientation(image))
+
+
+def read_image(path: Path, at_least: tuple[int, int] | None = None) -> Image.Image:
+    """The upright RGB picture.
+
+    Given the upright width and height that the caller needs, a large JPEG is decoded at a half, a quarter or
+    an eighth of its size. The result is then smaller than `image_size(path)`.
+    """
+    with _opened(path) as image:
+        orientation = _orientation(image)
+        if at_least:
+            image.draft(None, _turned(at_least, orientation))
+        picture = _as_rgb(image)
+    picture.info.clear()  # or its orientation could be applied a second time
+    turn = _TURN_FOR_ORIENTATION.get(orientation)
+    return picture if turn is None else picture.transpose(turn)
+
+
+def find_images(paths: Sequence[Path]) -> list[tuple[str, Path]]:
+    """The given files and the images below the given folders, each once, under a unique relative name."""
+    if missing := [path for path in paths if not path.exists()]:
+        raise InputError(f"No such file or folder: {listing(missing)}")
+    names: dict[Path, str] = {}
+    for given in paths:
+        path = absolute(given)
+        if path.is_dir():
+            names |= {path / name: name for name in files_below(path) if is_image(name)}
+        else:
+            names[path] = path.name
+    if not names:
+        raise InputError(f"No images in {listing(paths)}")
+    if len(set(names.values())) < len(names):
+        shared_folder = os.path.commonpath(list(names))
+        names = {path: path.relative_to(shared_folder).as_posix() for path in names}
+    return [(name, path) for path, name in names.items()]
+
+
+def is_image(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in SUFFIXES
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder is one that systems leave among photos, such as `._a.jpg`."""
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def absolute(path: Path) -> Path:
+    """The path without "..". Links keep their own names, which `Path.resolve` would replace."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def files_below(folder: Path, _ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
+    """Relative names of the visible files at any depth, in order. Links are followed unless they loop."""
+    real = folder.resolve()
+    if real in _ancestors or not os.access(folder, os.R_OK | os.X_OK):
+        return
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if is_hidden(entry.name):
+            continue
+        if entry.is_dir():
+            below = files_below(folder / entry.name, (*_ancestors, real))
+            yield from (f"{entry.name}/{name}" for name in below)
+        else:
+            yield entry.name
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path, formats=FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+    except Image.DecompressionBombError:
+        raise InputError(f"{path}: more than the limit of {MAX_PIXELS:,} pixels; scale it down") from None
+    except UnidentifiedImageError:
+        raise InputError(f"{path}: damaged, or not in a readable format ({', '.join(FORMATS)})") from None
+    except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
+        raise InputError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error})") from None
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "TIFF":  # Pillow turns these itself
+        return 1
+    try:
+        # The base class's method, because PNG's own decodes the whole file.
+        return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, struct.error):  # viewers show a photo whose EXIF is broken
+        return 1
+
+
+def _turned(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+    return size[::-1] if orientation in _SIDEWAYS else size
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # Pillow's conversion would clip these at 255
+        values = np.asarray(image, np.float32)
+        white = max(1.0 if image.mode == "F" else 65535.0, values.max())
+        image = Image.fromarray((values * (255 / white)).clip(0).round().astype(np.uint8))
+    elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        try:
+            to_srgb = ImageCms.buildTransform(
+                ImageCms.getOpenProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB"), "CMYK", "RGB"
+            )
+        except ImageCms.PyCMSError:  # viewers ignore a profile that does not fit
+            return image.convert("RGB")
+        return to_srgb.apply(image)
+    elif image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
