@@ -1,4 +1,4 @@
-"""The largest inputs accepted. Each is above what users bring, and is checked before the work that it bounds."""
+"""The largest inputs accepted. Each is above what users bring, and is checked before the work it bounds."""
 
 MAX_PIXELS = 250_000_000  # in an image; phones reach 200 megapixels
 MAX_PROPOSALS = 100_000  # in an image; selective search in its quality mode gives about 10,000

@@ -30,6 +30,7 @@ _TURN_FOR_ORIENTATION = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
+_ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 # Pillow's own limit is below a phone's largest photos. It only warns up to twice this; `_opened` refuses.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
@@ -58,6 +59,30 @@ def read_image(path: Path, at_least: tuple[int, int] | None = None) -> Image.Ima
     return picture if turn is None else picture.transpose(turn)
 
 
+def checked_size(path: Path) -> tuple[int, int]:
+    """`image_size`, which also refuses a JPEG or PNG that is cut short. Only suspect files are decoded."""
+    with _opened(path) as image, path.open("rb", buffering=0) as file:
+        size = _turned(image.size, _orientation(image))
+        if ending := _ENDINGS.get(image.format or ""):
+            file.seek(-len(ending), os.SEEK_END)
+            if file.read() != ending:  # cut short, or followed by a camera maker's notes
+                image.draft(None, (1, 1))
+                image.load()
+        return size
+
+
+def upright_boxes(boxes: np.ndarray, path: Path) -> np.ndarray:
+    """Move boxes that were drawn on the stored pixels of a photo taken sideways onto the upright photo."""
+    with _opened(path) as image:
+        orientation, (width, height) = _orientation(image), image.size
+    if orientation not in _SIDEWAYS:
+        return boxes
+    x1, y1, x2, y2 = boxes.T
+    left, right = (height - y2, height - y1) if orientation in (6, 7) else (y1, y2)
+    top, bottom = (width - x2, width - x1) if orientation in (7, 8) else (x1, x2)
+    return np.stack([left, top, right, bottom], axis=1)
+
+
 def find_images(paths: Sequence[Path]) -> list[tuple[str, Path]]:
     """The given files and the images below the given folders, each once, under a unique relative name."""
     if missing := [path for path in paths if not path.exists()]:
@@ -71,10 +96,15 @@ def find_images(paths: Sequence[Path]) -> list[tuple[str, Path]]:
             names[path] = path.name
     if not names:
         raise InputError(f"No images in {listing(paths)}")
-    if len(set(names.values())) < len(names):
-        shared_folder = os.path.commonpath(list(names))
-        names = {path: path.relative_to(shared_folder).as_posix() for path in names}
-    return [(name, path) for path, name in names.items()]
+    return [(name, path) for path, name in unique_names(names).items()]
+
+
+def unique_names(names: dict[Path, str]) -> dict[Path, str]:
+    """These names or, if two are alike, the paths from the folder that holds all the files."""
+    if len(set(names.values())) == len(names):
+        return names
+    shared_folder = os.path.commonpath(list(names))
+    return {path: path.relative_to(shared_folder).as_posix() for path in names}
 
 
 def is_image(name: str) -> bool:
@@ -91,16 +121,16 @@ def absolute(path: Path) -> Path:
     return Path(os.path.normpath(path.absolute()))
 
 
-def files_below(folder: Path, _ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
-    """Relative names of the visible files at any depth, in order. Links are followed unless they loop."""
+def files_below(folder: Path, depth: int = 32, _ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
+    """Relative names of the visible files, in order. Links are followed unless they loop."""
     real = folder.resolve()
-    if real in _ancestors or not os.access(folder, os.R_OK | os.X_OK):
+    if len(_ancestors) > depth or real in _ancestors or not os.access(folder, os.R_OK | os.X_OK):
         return
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if is_hidden(entry.name):
             continue
-        if entry.is_dir():
-            below = files_below(folder / entry.name, (*_ancestors, real))
+        if os.path.isdir(entry):  # noqa: PTH112 - the others raise on a link that may not be followed
+            below = files_below(folder / entry.name, depth, (*_ancestors, real))
             yield from (f"{entry.name}/{name}" for name in below)
         else:
             yield entry.name
