@@ -43,8 +43,8 @@ def load_dataset(name: str, images: Path | None = None, split: Split = "train") 
     path = Path(name).expanduser()
     if not path.exists():
         raise InputError(
-            f"{name}: no such file or folder, and no data set of that name. Give a path, a built-in name such "
-            "as voc_2007_trainval or coco_2017_val, or a name registered in Detectron2's DatasetCatalog."
+            f"{name}: no such file or folder, and no data set of that name. Give a path, a built-in name "
+            "such as voc_2007_trainval or coco_2017_val, or a name registered in Detectron2's DatasetCatalog."
         )
     return read_dataset(path, images, split)
 

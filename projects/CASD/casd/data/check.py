@@ -38,8 +38,8 @@ def warnings(dataset: Dataset) -> list[str]:
     found = []
     if everywhere := [name for name in members if len(members[name]) == len(dataset.images)]:
         found.append(
-            f"On every image: {listing(everywhere)}. Tags alone cannot tell such a class from the background; "
-            "add images without it."
+            f"On every image: {listing(everywhere)}. Tags alone cannot tell such a class from the "
+            "background; add images without it."
         )
     if unused := [name for name in members if not members[name]]:
         found.append(f"On no image, so never learnt: {listing(unused)}.")

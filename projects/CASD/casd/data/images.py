@@ -168,7 +168,7 @@ def _turned(size: tuple[int, int], orientation: int) -> tuple[int, int]:
 def _as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow's conversion would clip these at 255
         values = np.asarray(image, np.float32)
-        white = max(1.0 if image.mode == "F" else 65535.0, values.max())
+        white = max(1.0 if image.mode == "F" else 65535.0, float(values.max()))
         image = Image.fromarray((values * (255 / white)).clip(0).round().astype(np.uint8))
     elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         try:

@@ -25,7 +25,7 @@ _RECOGNISERS = {
 
 
 def read_dataset(data: Path, images: Path | None = None, split: Split = "train") -> Dataset:
-    """Read and check a data set. Where it holds several splits, `split` picks the training or held-out one."""
+    """Read and check a data set. Where it holds several splits, `split` picks one of them."""
     if not data.exists():
         raise InputError(f"{data}: no such file or folder")
     if images and not images.is_dir():
@@ -61,19 +61,20 @@ def _read_folder(folder: Path, images: Path | None, split: Split) -> Dataset:
             return read_split_list(voc_list, images)
         if len(devkits := sorted(path.parent for path in folder.glob("*/ImageSets"))) > 1:
             raise InputError(f"{folder}: holds several data sets; name the one to read: {listing(devkits)}")
-        if inner := _inner_folder(folder, annotations + photos, split):
-            return _read_folder(inner, images, split)
+        if inner := _inner_folder(annotations, photos, split):
+            return _read_folder(folder / inner, images, split)
     if annotations:
         return _read_annotations(folder, annotations, files, images, split)
     if any(label_file(folder / name) for name in photos):  # one split of a YOLO data set
         for settings in (file for parent in folder.parents[:2] for file in sorted(parent.glob("*.y*ml"))):
             if is_yolo(settings):
-                return read_yolo(settings, images, split, folder)
+                inner_images = folder / "images"
+                return read_yolo(settings, images, split, inner_images if inner_images.is_dir() else folder)
     return read_class_folders(folder, photos)
 
 
 def _nearest_annotations(folder: Path, files: list[str]) -> list[str]:
-    """The annotation files that lie least deep. Files of other kinds with the same suffixes are passed over."""
+    """The annotation files that lie least deep. Other files with the same suffixes are passed over."""
     found: list[str] = []
     for name in sorted(files, key=lambda name: name.count("/")):
         if found and name.count("/") > found[0].count("/"):
@@ -84,15 +85,21 @@ def _nearest_annotations(folder: Path, files: list[str]) -> list[str]:
     return found
 
 
-def _inner_folder(folder: Path, names: list[str], split: Split) -> Path | None:
+def _inner_folder(annotations: list[str], photos: list[str], split: Split) -> str | None:
     """The split's own folder, or the one folder that wraps everything, as unpacked archives have."""
-    tops = sorted({name.partition("/")[0] for name in names})
-    if len(tops) == 1 and all(name.count("/") > 1 for name in names):
-        return folder / tops[0]
+    names = annotations + photos
+    if len(_top_level(names)) == 1 and any(name.count("/") > 1 for name in names):
+        return _top_level(names)[0]
+    tops = _top_level(annotations or photos)
+    splits = list(filter(is_split_folder, tops))
     # VOC has a class named train, so one such name among others proves nothing.
-    if all(map(is_split_folder, tops)) and len(chosen := pick_split(tops, split)) == 1:
-        return folder / chosen[0]
+    if (len(splits) > 1 or splits == tops) and len(chosen := pick_split(splits, split)) == 1:
+        return chosen[0]
     return None
+
+
+def _top_level(names: list[str]) -> list[str]:
+    return sorted({name.partition("/")[0] for name in names})
 
 
 def _read_annotations(
@@ -100,7 +107,13 @@ def _read_annotations(
 ) -> Dataset:
     single_files = [name for name in annotations if not name.lower().endswith(".xml")]
     if not single_files:
-        xml = [folder / name for name in files if name.lower().endswith(".xml")]
+        folders = {name.rpartition("/")[0] for name in annotations}
+        other_splits = tuple(f"{name}/" for name in folders.difference(pick_split(folders, split)))
+        xml = [
+            folder / name
+            for name in files
+            if name.lower().endswith(".xml") and not name.startswith(other_splits)
+        ]
         return read_voc(folder, list(filter(is_voc, xml)), images)
     if len(single_files) == len(annotations) and len(chosen := pick_split(single_files, split)) == 1:
         return _read_file(folder / chosen[0], images, split)

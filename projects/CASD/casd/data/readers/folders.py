@@ -14,8 +14,8 @@ def read_class_folders(root: Path, names: list[str]) -> Dataset:
     folders = [name.split("/")[:-1][:1] for name in names]
     if all(folder.lower() in _NOT_CLASSES for top in folders for folder in top):
         raise InputError(
-            f"{root}: found {len(names)} images but no tags. Add a CSV table with the columns image and tags, "
-            "or sort the images into a folder for each class. COCO JSON, VOC XML and YOLO's data.yaml work too."
+            f"{root}: found {len(names)} images but no tags. Add a CSV table with the columns image and "
+            "tags, a folder for each class, COCO JSON, VOC XML or YOLO's data.yaml."
         )
     entries = [Entry([Label(folder) for folder in top]) for top in folders]
     return assemble(root, [(name, root / name) for name in names], entries)

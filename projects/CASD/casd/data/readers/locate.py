@@ -52,7 +52,7 @@ def _one_each(
 def _without_shared_folders(listed: list[list[str]]) -> Iterator[list[list[str]]]:
     """The names, then with ever fewer of the folders that all start with, which may be another machine's."""
     yield listed
-    shared = os.path.commonprefix([names[0].split("/")[:-1] for names in listed])
+    shared = os.path.commonprefix([names[0].split("/")[:-1] for names in listed])  # noqa: RUF071 - of lists
     for count in range(1, len(shared) + 1):
         yield [[names[0].split("/", count)[-1]] for names in listed]
 
@@ -62,7 +62,7 @@ class _Folder:
         self.root, self.depth = absolute(root), depth
 
     def matches(self, name: str) -> list[tuple[str, Path]]:
-        """The file at this path, or else those whose paths end like it, in any case or with a suffix added."""
+        """The file at this path, or else those whose paths end like it, whatever their case and suffix."""
         name = os.path.normpath(name)
         path = os.path.normpath(f"{self.root}/{name}" if name[0] != "/" else name)
         if os.path.isfile(path):  # noqa: PTH113 - pathlib raises on a name that is too long

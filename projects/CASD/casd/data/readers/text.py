@@ -1,17 +1,11 @@
 """Reading annotation files, within the size limit."""
 
-import logging
 from pathlib import Path
 
 import charset_normalizer
 
 from casd.errors import InputError
 from casd.limits import MAX_ANNOTATION_BYTES
-
-# A short table fits dozens of code pages equally well, so only those in wide use compete.
-ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "gb18030"]
-
-logger = logging.getLogger(__name__)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -24,12 +18,11 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """The text of a file whose format does not state its encoding."""
-    match = charset_normalizer.from_bytes(read_bytes(path), cp_isolation=ENCODINGS, threshold=1).best()
+    """Unicode text. Code pages are not guessed: on a table of short names, guesses often garble a class."""
+    match = charset_normalizer.from_bytes(read_bytes(path), cp_isolation=["utf_8", "utf_16"]).best()
     if match is None:
-        raise InputError(f"{path}: the encoding is not UTF-8, UTF-16, Windows-1252 or GBK; save it as UTF-8")
-    if not match.encoding.startswith(("ascii", "utf")):
-        logger.warning(
-            f"{path}: encoding taken to be {match.encoding}; if names look wrong, save it as UTF-8"
+        raise InputError(
+            f"{path}: the encoding is a code page such as Windows-1252 or GBK, which the file does not name. "
+            'Save it as UTF-8 ("CSV UTF-8" in Excel).'
         )
     return str(match)

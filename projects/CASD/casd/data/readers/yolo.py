@@ -49,7 +49,7 @@ def label_file(image: Path) -> Path | None:
 
 def _settings(path: Path) -> dict[str, Any]:
     try:
-        # This loader builds only strings, lists and dicts: tags run nothing, and a class named `no` stays one.
+        # Only strings, lists and dicts are built: tags run nothing, and a class named `no` stays one.
         settings = yaml.load(read_bytes(path), yaml.BaseLoader)
     except yaml.reader.ReaderError:
         raise InputError(f"{path}: the encoding is not UTF-8; save it as UTF-8") from None
