@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def bin_weights(start: Tensor, end: Tensor, size: int, cells: int) -> Tensor:
-    """Cut the intervals (...) into `size` equal bins: the share of each bin in each cell, (..., size, cells)."""
+    """Cut intervals (...) into `size` equal bins: each bin's share in each cell, (..., size, cells)."""
     step = ((end - start) / size).clamp(min=0)[..., None, None]
     cell = torch.arange(cells, dtype=start.dtype, device=start.device)
     edge = torch.arange(size + 1, dtype=start.dtype, device=start.device)[:, None]
