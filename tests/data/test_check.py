@@ -38,3 +38,8 @@ def test_summary_counts():
 def test_warnings(tags, starts):
     for warning, start in zip(warnings(tagged(*tags)), starts, strict=True):
         assert warning.startswith(start)
+
+
+def test_classes_spelt_alike():
+    dataset = Dataset(["sea lion", "sea_lions"], tagged(*[(0,), (1,), ()] * 10).images)
+    assert warnings(dataset) == ["Spelt alike, but read as different classes: sea lion, sea_lions."]

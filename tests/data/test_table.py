@@ -25,6 +25,8 @@ def table(tmp_path):
         "filename,width,class,xmin\na.jpg,64,cat,1\nb.jpg,64,dog,1\n./a.jpg,64,dog,0\nc.jpg,64,,",
         "id,filename, cat, Dog,notes\n0,a.jpg, 1, 1,nice\n1,b.jpg, 0, 1,\n2,c.jpg, 0, 0,",
         "image,cat,dog\na.jpg,TRUE,x\nb.jpg,FALSE,x\nc.jpg,,",
+        "image;cat;dog\na.jpg;1,00;1E+00\nb.jpg;0,00;1.0\nc.jpg;-1;0",
+        "image,tags\na.jpg,\uff43at;dog\u00a0\nb.jpg,dog\nc.jpg,",
         "image,tag 1,tag 2\na.jpg,cat,dog\nb.jpg,,dog\nc.jpg,,",
         "文件,标签\na.jpg,cat\uff1bdog\nb.jpg,dog\nc.jpg,",
         "a.jpg,cat;dog\nb.jpg,dog\nc.jpg,",

@@ -1,6 +1,8 @@
 """Showing a data set as it was read, and what in it will hurt training."""
 
+import re
 from collections import defaultdict
+from collections.abc import Hashable, Mapping
 
 from tabulate import tabulate
 
@@ -45,14 +47,12 @@ def warnings(dataset: Dataset) -> list[str]:
         found.append(f"On no image, so never learnt: {listing(unused)}.")
     if rare := [f"{name} ({len(members[name])})" for name in members if 0 < len(members[name]) < RARE_BELOW]:
         found.append(f"Rare, on fewer than {RARE_BELOW} images: {listing(rare)}. Add images of these.")
-    groups = defaultdict(list)
-    for name in members:
-        groups[members[name]].append(name)
-    found += [
-        f"Always together: {listing(names)}. Tags cannot tell these apart; add images with only one of them."
-        for images, names in groups.items()
-        if images and len(names) > 1
-    ]
+    for names in _groups({name: images for name, images in members.items() if images}):
+        found.append(
+            f"Always together: {listing(names)}. Tags cannot tell these apart; add images with only one."
+        )
+    for names in _groups({name: re.sub(r"[-_ .'!?]|s$", "", name) for name in members}):
+        found.append(f"Spelt alike, but read as different classes: {listing(names)}.")
     if all(image.tags for image in dataset.images):
         found.append(
             "No negatives: every image has a tag. Images of the same scenery with no tag would help."
@@ -66,3 +66,11 @@ def _images_by_class(dataset: Dataset) -> dict[str, tuple[int, ...]]:
         for tag in image.tags:
             members[tag].append(k)
     return dict(zip(dataset.classes, map(tuple, members), strict=True))
+
+
+def _groups(keys: Mapping[str, Hashable]) -> list[list[str]]:
+    """The sets of two or more classes that have the same key."""
+    groups = defaultdict(list)
+    for name, key in keys.items():
+        groups[key].append(name)
+    return [names for names in groups.values() if len(names) > 1]

@@ -39,7 +39,7 @@ class Entry:
 @lru_cache(maxsize=2 * MAX_CLASSES)
 def class_name(written: str) -> str:
     """The one spelling of a class: lower case, with single spaces."""
-    return " ".join(unicodedata.normalize("NFC", written).lower().split())
+    return " ".join(unicodedata.normalize("NFKC", written).lower().split())
 
 
 def numbers(values: Iterable[str | float]) -> list[float]:

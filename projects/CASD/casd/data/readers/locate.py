@@ -88,5 +88,5 @@ class _Folder:
 
 
 def _key(name: str) -> str:
-    """Windows ignores case, and macOS stores an accent apart from its letter."""
-    return unicodedata.normalize("NFC", name).lower()
+    """Windows ignores case; macOS stores accents apart from their letters, and uses unusual spaces."""
+    return unicodedata.normalize("NFKC", name).lower()

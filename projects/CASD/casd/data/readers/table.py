@@ -2,9 +2,11 @@
 
 import csv
 import io
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -25,11 +27,13 @@ TAG_HEADERS = (
     *("tags", "tag", "classname", "labelname", "labels", "classes", "class", "label"),
     *("categories", "category", "keywords"),
 )
-_YES = {"1", "1.0", "1,0", "true", "yes", "y", "x"}
-_NO = {"0", "0.0", "0,0", "-1", "false", "no", "n"}
+_FLAG_WORDS = dict.fromkeys(["true", "yes", "y", "x"], True) | dict.fromkeys(["false", "no", "n"], False)
+_FLAG_NUMBERS = {1.0: True, 0.0: False, -1.0: False}
 _BLANK = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 50
+
+logger = logging.getLogger(__name__)
 
 Rows = dict[int, list[str]]  # by line number
 
@@ -128,13 +132,15 @@ def _tags(rows: Rows, layout: _Layout) -> tuple[list[list[str]], list[str]]:
         if len(others) != 1:
             raise ValueError(f"no column is named tags or holds 0 and 1; found {listing(header)}")
         columns = others
+    if flags and (ignored := [header[k] for k in others if k not in flags]):
+        logger.warning(f"Columns that do not hold 0 and 1 are not read as classes: {listing(ignored)}")
     last = max(k for k, name in enumerate(header) if name)
     tags = []
     for line, row in rows.items():
         surplus = row[last + 1 :]  # a.jpg,cat,dog
         if any(surplus) and last not in columns:
             raise ValueError(f"line {line} has more cells than the header")
-        tags.append([header[k] for k in flags if row[k].lower() in _YES])
+        tags.append([header[k] for k in flags if _flag(row[k])])
         tags[-1] += [tag for cell in [row[k] for k in columns] + surplus for tag in _split(cell, line)]
     return tags, [header[k] for k in flags]
 
@@ -142,12 +148,20 @@ def _tags(rows: Rows, layout: _Layout) -> tuple[list[list[str]], list[str]]:
 def _holds_flags(rows: Rows, column: int, name: str) -> bool:
     """A column that is mostly 0 and 1 is a class, so a slip in it is refused and does not drop the class."""
     filled = {line: row[column] for line, row in rows.items() if row[column]}
-    odd = [line for line, cell in filled.items() if cell.lower() not in _YES and cell.lower() not in _NO]
+    odd = [line for line, cell in filled.items() if _flag(cell) is None]
     if 2 * len(odd) >= len(filled) or _columns([name], IMAGE_HEADERS):
         return False
     if odd:
         raise ValueError(f"line {odd[0]} has {filled[odd[0]]!r} under {name}, where 0 or 1 belongs")
     return True
+
+
+@lru_cache
+def _flag(cell: str) -> bool | None:
+    try:
+        return _FLAG_NUMBERS.get(float(cell.replace(",", ".")))
+    except ValueError:
+        return _FLAG_WORDS.get(cell.lower())
 
 
 def _split(cell: str, line: int) -> list[str]:
