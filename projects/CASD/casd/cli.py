@@ -1,0 +1,110 @@
+"""The `casd` command: its arguments. commands.py does the work, and is imported only when there is some."""
+
+import argparse
+import json
+import logging
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from casd.errors import Failure, exiting_on_failure
+
+NO_DETECTRON2 = """Detectron2 is not installed. It has no official wheel, so get it in one of two ways:
+  conda install -c conda-forge detectron2
+  pip install --no-build-isolation git+https://github.com/facebookresearch/detectron2.git"""
+
+DATA_HELP = (
+    "a folder or an annotation file: a CSV or TSV table of tags, a folder for each class, "
+    "COCO JSON, VOC XML, or YOLO's data.yaml"
+)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="casd", description="Train an object detector from image tags.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, run: bool = False, data: bool = False) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if run:
+            sub.add_argument("run", type=Path, metavar="RUN", help="a run folder, or a checkpoint in one")
+        if data:
+            sub.add_argument("data", metavar="DATA", help=DATA_HELP)
+            sub.add_argument(
+                "--images", type=Path, metavar="DIR", help="where the images are, if not near DATA"
+            )
+        return sub
+
+    demo = command("demo", "train on generated scenes, and draw what the detector finds in new ones")
+    demo.add_argument(
+        "--out", type=Path, default=Path("output/demo"), metavar="DIR", help="default: %(default)s"
+    )
+
+    check = command("check", "show the data as it was read, and warn of what will hurt training", data=True)
+    check.add_argument("--json", action="store_true", help="print the classes and each image's tags")
+
+    train = command(
+        "train", "train a detector from tags, on a schedule that follows the data's size", data=True
+    )
+    train.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run folder to write")
+    train.add_argument(
+        "--config", metavar="NAME_OR_FILE", help="a shipped config or a YAML file (default: voc)"
+    )
+    train.add_argument("--num-gpus", type=int, default=1, metavar="N", help="with no GPU, N CPU processes")
+    train.add_argument("--resume", action="store_true", help="go on with the run in RUN, with its settings")
+    train.add_argument("settings", nargs="*", metavar="KEY VALUE", help="for example: SOLVER.MAX_ITER 2000")
+
+    predict = command("predict", "detect objects in photos", run=True)
+    predict.add_argument("photos", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER")
+    predict.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="for detections.json and pictures"
+    )
+    predict.add_argument("--no-pictures", action="store_true", help="write detections.json alone")
+
+    score = command("eval", "score a detector: AP and CorLoc against boxes, tag AP against tags", True, True)
+    score.add_argument("--out", type=Path, metavar="DIR", help="for the report (default: in RUN/inference)")
+
+    label = command("label", "turn tagged images into a box-labelled data set", run=True, data=True)
+    label.add_argument("--format", required=True, choices=("coco", "yolo", "voc"))
+    label.add_argument("--out", type=Path, required=True, metavar="DIR", help="the data set to write")
+
+    proposals = command("proposals", "compute or convert proposals, into Detectron2's format", data=True)
+    proposals.add_argument("--out", type=Path, required=True, metavar="FILE", help="the .pkl file to write")
+    source = proposals.add_mutually_exclusive_group()
+    source.add_argument(
+        "--from", dest="source", type=Path, metavar="FILE", help="a .mat, .pkl or MCG folder to convert"
+    )
+    source.add_argument("--generator", choices=("grouping", "selective_search"), default="grouping")
+    proposals.add_argument("settings", nargs="*", metavar="KEY VALUE", help="changes to the voc config")
+    return parser
+
+
+def check_data(args: argparse.Namespace) -> None:
+    from casd.data import check
+    from casd.data.catalog import load_dataset
+
+    dataset = load_dataset(args.data, args.images)
+    print(json.dumps(check.as_json(dataset), indent=1) if args.json else check.summary(dataset))
+    for warning in check.warnings(dataset):
+        logging.getLogger(__name__).warning(f"Warning: {warning}")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = build_parser()
+    args, rest = parser.parse_known_args(argv)
+    # Before Python 3.12.7, argparse does not collect positionals that follow an option.
+    if rest and ("settings" not in args or any(word.startswith("--") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    args.settings = getattr(args, "settings", []) + rest
+    with exiting_on_failure():
+        if args.command == "check":
+            check_data(args)
+            return
+        if find_spec("detectron2") is None:
+            raise Failure(NO_DETECTRON2)
+        from casd.commands import COMMANDS
+
+        COMMANDS[args.command](args)
+
+
+if __name__ == "__main__":
+    main()

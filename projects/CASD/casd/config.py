@@ -1,0 +1,176 @@
+"""The project's config keys, and reading a config."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import torch
+import yaml
+from detectron2.config import CfgNode, get_cfg
+
+from casd.compat import silence_telemetry
+from casd.errors import InputError
+
+CN = CfgNode
+
+
+def add_casd_config(cfg: CfgNode) -> None:
+    """Add this project's keys. The stock keys that it reads are all set in configs/base.yaml."""
+    silence_telemetry()
+    cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+    # "bfloat16", "float32", or "auto": bfloat16 where the hardware has it.
+    cfg.MODEL.PRECISION = "auto"
+
+    # The views of a training image, as (which of the drawn sizes, flipped). Sizes are drawn from
+    # INPUT.MIN_SIZE_TRAIN, or taken in order if it has no more than the views need.
+    # Besides its stock values, INPUT.RANDOM_FLIP may be "features": mirror the frozen prefix's output.
+    cfg.INPUT.VIEWS = ((0, False),)
+    cfg.INPUT.SIZE_IS_LONG_SIDE = False
+    # Colour jitter starts after this share of training.
+    cfg.INPUT.PHOTOMETRIC_FROM = 1.0
+    # Test views in the form of INPUT.VIEWS. Empty: each of TEST.AUG.MIN_SIZES, flipped too if TEST.AUG.FLIP.
+    cfg.TEST.AUG.VIEWS = ()
+
+    cfg.PROPOSALS = CN()
+    # "grouping" or "selective_search". DATASETS.PROPOSAL_FILES_* take its place where given.
+    cfg.PROPOSALS.GENERATOR = "grouping"
+    # Proposals drawn from an image in a training step. 0: all.
+    cfg.PROPOSALS.PER_STEP = 0
+    # How much likelier a proposal that overlaps a class-map seed is to be drawn.
+    cfg.PROPOSALS.SEED_BIAS = 1.0
+    # Shifted and stretched copies of the class-map seeds among the drawn proposals.
+    cfg.PROPOSALS.JITTERED_SEEDS = 0
+
+    backbone = cfg.MODEL.BACKBONE
+    # A timm architecture, and keyword arguments for it.
+    backbone.ARCHITECTURE = "vit_small_patch14_dinov2"
+    backbone.ARGS = CN(new_allowed=True)
+    # A Hugging Face repository or a .safetensors file. Empty: random weights.
+    backbone.PRETRAINED = ""
+    # Disk for the frozen prefix's outputs, shared by all runs. What does not fit is recomputed. 0: no cache.
+    backbone.CACHE_GB = 0.0
+    # ViTBackbone: the width of its trainable blocks, their number, and dropout on the tokens.
+    backbone.BLOCK_CHANNELS = 64
+    backbone.NUM_BLOCKS = 2
+    backbone.DROPOUT = 0.1
+    # VGGBackbone: drop pool4 and dilate conv5, for stride 8. Or freeze every convolution.
+    backbone.DILATED = False
+    backbone.FREEZE_ALL = False
+
+    box_head = cfg.MODEL.ROI_BOX_HEAD
+    # POOLER_TYPE is "area" or "max". The pooled region is the box grown by this factor.
+    box_head.POOLER_SCALE = 1.0
+    box_head.DROPOUT = 0.5
+    # Pooled features are multiplied by 1 + this * objectness, where proposals have scores.
+    box_head.OBJECTNESS_GAIN = 0.0
+    # Standard deviation of the predictors' first weights.
+    box_head.INIT_STD = 0.01
+
+    mil = cfg.MODEL.MIL = CN()
+    # "log" (WSDDN) or "hinge" (ContextLocNet). Both are summed over classes.
+    mil.LOSS = "log"
+    mil.WEIGHT = 1.0
+    mil.TEMPERATURE = 1.0
+    mil.SPATIAL_WEIGHT = 0.0
+    # Above 1: detection logits are frame minus context, with rings of this ratio.
+    mil.CONTRAST_RATIO = 0.0
+    # Detections are multiplied by the image score to this power.
+    mil.IMAGE_SCORE_POWER = 0.0
+
+    refine = cfg.MODEL.REFINE = CN()
+    # One registered miner and one loss weight for each branch.
+    refine.MINERS = ()
+    refine.WEIGHTS = ()
+    # Later branches use the first one's seeds for this share of training.
+    refine.SHARE_SEEDS_UNTIL = 0.0
+    refine.MINE_REGRESSED_BOXES = False
+    # By IoU with its seed a proposal is positive from POSITIVE_IOU, and negative in [low, high).
+    # MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE of them are drawn for each view; 0 takes all.
+    refine.POSITIVE_IOU = 0.5
+    refine.NEGATIVE_IOU = (0.0, 0.5)
+    refine.WEIGHT_BY_SEED = True
+    refine.BAG_LOSS = False
+    # 0: no box regression.
+    refine.BOX_WEIGHT = 0.0
+    # Regress toward the mean of a seed's positives, not the seed.
+    refine.REGRESS_TO_MEAN = False
+    # The branches averaged at test time, from 1. Empty: all.
+    refine.TEST_BRANCHES = ()
+
+    distill = cfg.MODEL.DISTILL = CN()
+    distill.IW_WEIGHT = 0.0
+    distill.LW_WEIGHT = 0.0
+    distill.PER_LAYER_IW = False
+
+    inverted = cfg.MODEL.INVERTED_ATTENTION = CN()
+    inverted.ENABLED = False
+    # Positives and negatives tried in each view.
+    inverted.TRIED = (32, 96)
+    # (from this share of training, cells zeroed, among the top, for 1 in n positives, 1 in n negatives)
+    inverted.PHASES = ((0.0, 16, 25, 6, 18),)
+    inverted.MIN_DROP = 0.02
+
+    # "SGD" or "AdamW".
+    cfg.SOLVER.OPTIMIZER = "SGD"
+    cfg.SOLVER.REFINE_LR_FACTOR = 1.0
+    # Images in one forward pass on a GPU; a larger batch accumulates gradients. The CPU takes one.
+    cfg.SOLVER.IMS_PER_PASS = 1
+    # The size of data set that the schedule was written for. `casd train` scales the schedule from it.
+    cfg.SOLVER.REFERENCE_IMAGES = 5011
+
+
+def default_config() -> CfgNode:
+    cfg = get_cfg()
+    add_casd_config(cfg)
+    return cfg
+
+
+def shipped_configs() -> dict[str, Path]:
+    paths = (Path(str(entry)) for entry in files("casd.configs").iterdir())
+    return {path.stem: path for path in sorted(paths) if path.suffix == ".yaml" and "base" not in path.stem}
+
+
+def read_config(name_or_file: str, overrides: Sequence[str] = ()) -> CfgNode:
+    """A config file, or a shipped config by name, with `KEY VALUE` overrides."""
+    shipped = shipped_configs()
+    path = shipped.get(name_or_file, Path(name_or_file))
+    if not path.is_file():
+        raise InputError(f"No config {name_or_file!r}. Give a YAML file or one of: {', '.join(shipped)}.")
+    cfg = default_config()
+    try:
+        cfg.merge_from_other_cfg(CN(CN.load_yaml_with_base(str(path), allow_unsafe=False)))
+    except KeyError as error:
+        raise InputError(f"{path}: {_unknown_key(cfg, error.args[0].split()[-1])}") from None
+    except (ValueError, AssertionError, AttributeError, OSError, yaml.YAMLError) as error:
+        raise InputError(f"{path} is not a usable config: {error}") from None
+    override(cfg, overrides)
+    return cfg
+
+
+def override(cfg: CfgNode, overrides: Sequence[str]) -> None:
+    if len(overrides) % 2:
+        raise InputError(f"Settings come in KEY VALUE pairs, but got: {' '.join(overrides)}")
+    known = dict(flatten(cfg))
+    for key, value in zip(overrides[::2], overrides[1::2], strict=True):
+        if key not in known:
+            raise InputError(_unknown_key(cfg, key))
+        # yacs would read a folder called 2024 as a number, and refuse 1 for 1.0.
+        text = repr(value) if isinstance(known[key], str) else value
+        try:
+            cfg.merge_from_list([key, float(value) if isinstance(known[key], float) else text])
+        except (ValueError, AssertionError):
+            raise InputError(f"{key} cannot be {value}: give a value like {known[key]!r}.") from None
+
+
+def flatten(node: dict, prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in node.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _unknown_key(cfg: CfgNode, key: str) -> str:
+    close = difflib.get_close_matches(key.upper(), dict(flatten(cfg)), n=1)
+    return f"There is no setting {key}." + (f" Did you mean {close[0]}?" if close else "")

@@ -1,0 +1,34 @@
+"""The order of training images: a function of the seed and the step, whatever the number of processes."""
+
+from collections.abc import Callable, Generator
+from functools import lru_cache
+
+import numpy as np
+from detectron2.utils import comm
+
+from casd.data.sample import Sample
+from casd.parallel import prefetch
+
+SampleMaker = Callable[[int, np.random.Generator, float], Sample]
+
+
+def batch_indices(seed: int, step: int, batch_size: int, num_images: int) -> list[int]:
+    positions = (divmod(step * batch_size + slot, num_images) for slot in range(batch_size))
+    return [int(_epoch_order(seed, epoch, num_images)[offset]) for epoch, offset in positions]
+
+
+@lru_cache(maxsize=4)
+def _epoch_order(seed: int, epoch: int, num_images: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(num_images)
+
+
+def training_batches(
+    make_sample: SampleMaker, num_images: int, batch_size: int, seed: int, steps: range, workers: int
+) -> Generator[list[Sample]]:
+    """This process's share of each step's batch."""
+
+    def load(step: int) -> list[Sample]:
+        share = batch_indices(seed, step, batch_size, num_images)[comm.get_rank() :: comm.get_world_size()]
+        return [make_sample(i, np.random.default_rng([seed, step, i, 1]), step / steps.stop) for i in share]
+
+    return prefetch(load, steps, workers)

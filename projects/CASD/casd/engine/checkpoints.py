@@ -1,0 +1,114 @@
+"""Checkpoints: Detectron2's names and layout, written atomically and loaded strictly.
+
+A checkpoint holds tensors and plain values only: `format`, `model`, `config` (YAML text), `classes`,
+`thresholds` (once training has ended), and for resuming `optimizer`, `iteration` and `data`.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import build_model
+
+from casd.config import default_config
+from casd.errors import Failure, InputError, listing
+from casd.files import atomic_write, write_text
+from casd.modeling.meta_arch import WeaklySupervisedDetector
+
+FORMAT = 1
+FINAL = "model_final.pth"
+POINTER = "last_checkpoint"
+
+Checkpoint = dict[str, Any]
+
+
+def write_tensors(path: Path, contents: dict[str, Any]) -> None:
+    try:
+        with atomic_write(path, durable=True) as file:
+            torch.save({"format": FORMAT, **contents}, file)
+    except (OSError, RuntimeError) as error:
+        cause = error.__context__ or error
+        raise Failure(
+            f"Cannot write {path} ({cause}). Earlier checkpoints are whole: make room, then --resume."
+        ) from None
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"There is no checkpoint at {path}.")
+    try:
+        contents = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception:  # a damaged file can raise nearly anything
+        raise InputError(f"{path} is damaged, or holds more than tensors and plain values.") from None
+    if not isinstance(contents, dict) or not isinstance(contents.get("format"), int):
+        raise InputError(
+            f"{path} is not a CASD checkpoint. Backbone weights go in MODEL.BACKBONE.PRETRAINED."
+        )
+    if contents["format"] > FORMAT:
+        raise InputError(f"{path} is in format {contents['format']}, from a newer CASD. Upgrade to read it.")
+    return contents
+
+
+def save(path: Path, checkpoint: Checkpoint) -> None:
+    write_tensors(path, checkpoint)
+    write_text(path.parent / POINTER, path.name)
+
+
+def latest(run: Path) -> Path | None:
+    if (run / POINTER).is_file():
+        return run / (run / POINTER).read_text().strip()
+    return run / FINAL if (run / FINAL).is_file() else None
+
+
+def read(run_or_file: Path) -> Checkpoint:
+    path = latest(run_or_file) if run_or_file.is_dir() else run_or_file
+    if path is None:
+        raise InputError(f"{run_or_file} holds no trained model.")
+    checkpoint = read_tensors(path)
+    if not {"model", "config", "classes"} <= checkpoint.keys():
+        raise InputError(f"{path} holds no model.")
+    return checkpoint | {"path": path}
+
+
+def config_of(checkpoint: Checkpoint) -> CfgNode:
+    """The config that it was trained with, on this machine's device."""
+    cfg = default_config()
+    saved = CfgNode.load_cfg(checkpoint["config"])
+    # Only the keys of today's config: those of Detectron2 differ from one version to the next.
+    _copy_known(saved, cfg, skip=("DEVICE",))
+    return cfg
+
+
+def _copy_known(source: CfgNode, target: CfgNode, skip: tuple[str, ...]) -> None:
+    for key, value in source.items():
+        if isinstance(target.get(key), CfgNode):
+            _copy_known(value, target[key], skip)
+        elif key not in skip and (key in target or target.is_new_allowed()):
+            target[key] = value
+
+
+def restore_model(cfg: CfgNode, checkpoint: Checkpoint, classes: list[str]) -> WeaklySupervisedDetector:
+    """The model that `cfg` describes, with the checkpoint's weights. Nothing is downloaded."""
+    path, weights = checkpoint["path"], checkpoint["model"]
+    if checkpoint["classes"] != classes:
+        raise InputError(
+            f"{path} was trained on {listing(checkpoint['classes'], 20)}, "
+            f"but the data has {listing(classes, 20)}."
+        )
+    cfg = cfg.clone()
+    cfg.defrost()
+    cfg.MODEL.BACKBONE.PRETRAINED = ""
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(classes)
+    model = build_model(cfg)
+    have, want = (
+        {name: tuple(t.shape) for name, t in state.items()} for state in (weights, model.state_dict())
+    )
+    if different := [name for name in want | have if have.get(name) != want.get(name)]:
+        details = [
+            f"{name} is {have.get(name, 'absent')} there and {want.get(name, 'absent')} here"
+            for name in different
+        ]
+        raise InputError(f"{path} is for another backbone or head than this config's: {listing(details, 3)}.")
+    model.load_state_dict(weights)
+    return model

@@ -1,0 +1,92 @@
+"""The preparation stages that miners can ask for. Each learns from the tags alone."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from casd.data.dataset import TaggedImage
+from casd.data.sample import Hints, send
+from casd.data.views import View, place_boxes
+from casd.engine.distributed import from_main, share
+from casd.modeling import context
+from casd.modeling.meta_arch import WeaklySupervisedDetector
+from casd.modeling.precision import autocast
+from casd.parallel import spread
+from casd.progress import progress
+from casd.proposals.store import ProposalStore
+
+R = TypeVar("R")
+
+
+class StageInputs(NamedTuple):
+    model: WeaklySupervisedDetector
+    images: Sequence[TaggedImage]
+    views: Sequence[View]  # the first is the photo at the main size
+    proposals: ProposalStore
+    seed: int
+    max_iter: int
+
+
+def _for_each(images: Sequence[TaggedImage], label: str, function: Callable[[TaggedImage], R]) -> list[R]:
+    def work(part: Sequence[TaggedImage]) -> Iterable[R]:
+        return progress(spread(function, part), label, len(part))
+
+    return share(work, images)
+
+
+def class_map_hints(inputs: StageInputs) -> list[Hints]:
+    class_maps, features = inputs.model.class_maps, inputs.proposals.features
+    assert class_maps is not None
+
+    def tokens(image: TaggedImage) -> Tensor:
+        return features.compute([image], inputs.views[:1])[0][0].data
+
+    def fit() -> dict[str, Tensor]:
+        class_maps.fit(inputs.images, tokens, inputs.max_iter, inputs.seed)
+        return {name: tensor.cpu() for name, tensor in class_maps.state_dict().items()}
+
+    def hints(image: TaggedImage) -> Hints:
+        fractions, weights = class_maps.seeds(tokens(image), image.tags)
+        return Hints(fractions * np.array([image.width, image.height] * 2, np.float32), weights)
+
+    class_maps.load_state_dict(from_main(fit))
+    return _for_each(inputs.images, "Seeds", hints)
+
+
+def context_hints(inputs: StageInputs) -> list[Hints]:
+    backbone, device = inputs.model.backbone.eval(), inputs.model.device
+    rng = np.random.default_rng(inputs.seed)
+
+    @torch.no_grad()
+    def surroundings(image: TaggedImage) -> Tensor:
+        view = inputs.proposals.features.compute([image], inputs.views[:1])[0][0]
+        boxes = place_boxes(inputs.proposals.get(image).boxes, (image.width, image.height), view.size, False)
+        with autocast(device, backbone.dtype):
+            features = backbone(view.data[None])[-1]
+        return context.outside_means(
+            features[0], send(torch.from_numpy(boxes), device) / backbone.strides[-1]
+        ).cpu()
+
+    def examples(image: TaggedImage) -> Tensor:
+        means = surroundings(image)
+        return means[np.linspace(0, len(means) - 1, context.BOXES_PER_IMAGE).astype(int)]
+
+    def hints(image: TaggedImage) -> Hints:
+        with torch.no_grad():
+            visible = classifier(surroundings(image))[:, list(image.tags)].sigmoid()
+        return Hints(np.zeros((0, 4), np.float32), visible.numpy())
+
+    sampled = [inputs.images[i] for i in rng.permutation(len(inputs.images))[: context.MAX_IMAGES]]
+    means = torch.stack(_for_each(sampled, "Context features", examples))
+    tags, num_classes = [image.tags for image in sampled], inputs.model.roi_heads.num_classes
+    classifier = from_main(lambda: context.fit_classifier(means, tags, num_classes, inputs.max_iter, rng))
+    return _for_each(inputs.images, "Context scores", hints)
+
+
+STAGES: dict[str, Callable[[StageInputs], list[Hints]]] = {
+    "class_maps": class_map_hints,
+    "context": context_hints,
+}

@@ -1,0 +1,35 @@
+"""Detectron2's log: whole in a file, and on the terminal whole or as warnings only."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from detectron2.utils import comm
+
+
+@contextmanager
+def logging_to(folder: Path, verbose: bool) -> Iterator[None]:
+    handlers: list[logging.Handler] = [logging.NullHandler()]
+    if comm.is_main_process():
+        folder.mkdir(parents=True, exist_ok=True)
+        terminal, file = (
+            logging.StreamHandler(sys.stdout),
+            logging.FileHandler(folder / "log.txt", encoding="utf-8"),
+        )
+        terminal.setLevel(logging.INFO if verbose else logging.WARNING)
+        file.setFormatter(logging.Formatter("[%(asctime)s %(name)s] %(message)s", "%m/%d %H:%M:%S"))
+        terminal.setFormatter(file.formatter if verbose else logging.Formatter("Warning: %(message)s"))
+        handlers = [terminal, file]
+    loggers = [logging.getLogger(name) for name in ("casd", "detectron2", "fvcore")]
+    for logger in loggers:
+        logger.setLevel(logging.INFO)
+        logger.handlers, logger.propagate = handlers, False
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.handlers, logger.propagate = [], True
+        for handler in handlers:
+            handler.close()

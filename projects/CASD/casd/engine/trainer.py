@@ -1,0 +1,115 @@
+"""The training loop. Its only state is the weights, the optimiser and the step: the seed gives the rest."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.utils import comm
+from torch import Tensor
+
+from casd import compat
+from casd.data.sample import Sample
+from casd.engine import checkpoints
+from casd.engine.distributed import handling_stop_signals
+from casd.engine.monitor import Monitor
+from casd.engine.solver import build_optimizer, learning_rate
+from casd.errors import Failure, Stopped
+from casd.modeling.meta_arch import WeaklySupervisedDetector
+from casd.modeling.roi_heads import Mined
+from casd.parallel import chunks
+
+LOG_PERIOD = 20
+
+Pass = tuple[Sequence[Sample], dict[str, Tensor], list[Mined]]
+
+
+class Trainer:
+    def __init__(self, cfg: CfgNode, model: WeaklySupervisedDetector, about: dict[str, Any]) -> None:
+        """`about` goes into every checkpoint."""
+        self.cfg = cfg
+        self.model = model
+        self.about = about
+        self.distributed: Any = compat.distribute(model)
+        self.optimizer = build_optimizer(cfg.SOLVER, model)
+        on_gpu = model.device.type == "cuda"
+        self.images_per_pass = cfg.SOLVER.IMS_PER_PASS if on_gpu else 1
+        self.dropout_generator = (
+            torch.cuda.default_generators[model.device.index] if on_gpu else torch.default_generator
+        )
+
+    def step(self, step: int, samples: Sequence[Sample]) -> list[Pass]:
+        """One update, from this process's share of the batch."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate(self.cfg.SOLVER, step) * group["lr_factor"]
+        self.optimizer.zero_grad()
+        parts, passes = chunks(samples, self.images_per_pass), []
+        for part in parts:
+            self.dropout_generator.manual_seed(part[0].seed)
+            accumulating = part is not parts[-1] and self.distributed is not self.model
+            with self.distributed.no_sync() if accumulating else nullcontext():
+                scalars, mined = self.distributed(part)
+                total = torch.stack(
+                    [value for name, value in scalars.items() if name.startswith("loss_")]
+                ).sum()
+                (total * (len(part) / len(samples))).backward()
+            passes.append((part, scalars, mined))
+        self.optimizer.step()
+        return passes
+
+    def run(
+        self, batches: Iterable[tuple[int, list[Sample]]], monitor: Monitor, evaluate: Callable[[], None]
+    ) -> None:
+        """Train on each (step, samples). Ctrl-C and SIGTERM finish the step, save, and raise `Stopped`."""
+        cfg, storage = self.cfg, monitor.storage
+        signals: list[int] = []
+        self.model.train()
+        with handling_stop_signals(lambda number, frame: signals.append(number)):
+            started = time.perf_counter()
+            for step, samples in batches:
+                storage.iter, loaded = step, time.perf_counter()
+                passes = self.step(step, samples)
+                for part, scalars, _ in passes:
+                    monitor.record(step, part, scalars)
+                storage.put_scalars(time=time.perf_counter() - started, data_time=loaded - started)
+                storage.put_scalar("lr", learning_rate(cfg.SOLVER, step), smoothing_hint=False)
+                if cfg.VIS_PERIOD and step % cfg.VIS_PERIOD == 0 and comm.is_main_process():
+                    monitor.draw_seeds(passes[0][0][0], passes[0][2])
+
+                last, stopping = step + 1 == cfg.SOLVER.MAX_ITER, compat.on_any_process(bool(signals))
+                saving = last or stopping or _is_due(step, cfg.SOLVER.CHECKPOINT_PERIOD)
+                evaluating = _is_due(step, cfg.TEST.EVAL_PERIOD) and not (last or stopping)
+                if evaluating:
+                    evaluate()
+                    self.model.train()
+                if saving or evaluating or step == 0 or _is_due(step, LOG_PERIOD):
+                    monitor.flush()
+                if saving:
+                    self.save(step)
+                if stopping:
+                    raise Stopped(f"Stopped and saved after step {step}. Add --resume to go on.")
+                started = time.perf_counter()
+
+    def save(self, step: int, **extra: Any) -> None:
+        if not all(
+            parameter.isfinite().all() for parameter in self.model.parameters() if parameter.requires_grad
+        ):
+            raise Failure(f"The weights are not finite after step {step}; try a lower SOLVER.BASE_LR.")
+        if comm.is_main_process():
+            name = checkpoints.FINAL if step + 1 >= self.cfg.SOLVER.MAX_ITER else f"model_{step:07d}.pth"
+            state = {
+                "model": self.model.state_dict(),
+                "optimizer": self.optimizer.state_dict(),
+                "iteration": step,
+            }
+            checkpoints.save(
+                Path(self.cfg.OUTPUT_DIR) / name, state | {"config": self.cfg.dump()} | self.about | extra
+            )
+        comm.synchronize()
+
+
+def _is_due(step: int, period: int) -> bool:
+    return period > 0 and (step + 1) % period == 0

@@ -1,0 +1,43 @@
+"""CAP's context classifier: how visible a class still is with a box hidden."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from casd.modeling.boxes import area
+from casd.modeling.pooling import area_pool
+
+MAX_IMAGES = 5000
+BOXES_PER_IMAGE = 16
+IMAGES_PER_STEP = 8
+SHARE_OF_STEPS = 1 / 7  # 10k steps beside OICR's 70k
+
+
+def outside_means(features: Tensor, boxes: Tensor) -> Tensor:
+    """(N, D): the mean of a map (D, h, w) with each box (N, 4), in cells, set to zero."""
+    features = features.float()
+    inside = area_pool(features[None], boxes[None], 1)[0, :, 0, 0] * area(boxes)[:, None]
+    return (features.sum((1, 2)) - inside) / features[0].numel()
+
+
+def fit_classifier(
+    means: Tensor, tags: Sequence[tuple[int, ...]], num_classes: int, max_iter: int, rng: np.random.Generator
+) -> nn.Linear:
+    """A linear classifier from `means` (images, boxes, D) to their images' tags."""
+    classifier = nn.Linear(means.shape[-1], num_classes)
+    nn.init.zeros_(classifier.weight)
+    nn.init.zeros_(classifier.bias)
+    present = torch.zeros(len(tags), 1, num_classes)
+    for row, image_tags in zip(present, tags, strict=True):
+        row[0, list(image_tags)] = 1
+    optimizer = torch.optim.Adam(classifier.parameters(), 1e-3)
+    for _ in range(max(1, round(max_iter * SHARE_OF_STEPS))):
+        rows = rng.integers(len(means), size=IMAGES_PER_STEP)
+        logits = classifier(means[rows])
+        optimizer.zero_grad()
+        F.binary_cross_entropy_with_logits(logits, present[rows].expand_as(logits)).backward()
+        optimizer.step()
+    return classifier

@@ -1,0 +1,37 @@
+"""From scored boxes to detections."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torchvision.ops import batched_nms
+
+from casd.data.dataset import Detections
+
+CANDIDATES_PER_DETECTION = 10  # bounds the cost of NMS, however many proposals and classes there are
+
+
+@dataclass(frozen=True)
+class Postprocessor:
+    min_score: float
+    nms_iou: float
+    max_detections: int
+
+    def __call__(self, boxes: Tensor, scores: Tensor, tags: tuple[int, ...] | None = None) -> Detections:
+        """Per-class NMS on one image's boxes (N, 1 or C, 4) and scores (N, C).
+
+        With `tags`, only those classes are found, and each keeps its best box however low it scores.
+        """
+        boxes = boxes.expand(*scores.shape, 4)
+        rank = scores.masked_fill((scores <= self.min_score) | (boxes[..., 2:] <= boxes[..., :2]).any(-1), -1)
+        if tags is not None:
+            columns = torch.tensor(tags, dtype=torch.int64, device=scores.device)
+            rank = torch.full_like(rank, -1).index_copy(1, columns, rank[:, columns])
+            rank[scores[:, columns].argmax(0), columns] = torch.inf
+        rank, cells = rank.flatten().topk(min(rank.numel(), CANDIDATES_PER_DETECTION * self.max_detections))
+        cells = cells[rank > 0]
+        rows, classes = cells // scores.shape[1], cells % scores.shape[1]
+        boxes, scores = boxes[rows, classes], scores[rows, classes]
+        kept = batched_nms(boxes, rank[: len(cells)], classes, self.nms_iou)[: self.max_detections]
+        kept = kept[scores[kept].argsort(descending=True, stable=True)]
+        return Detections(*(values[kept].cpu().numpy() for values in (boxes, classes, scores)))

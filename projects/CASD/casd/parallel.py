@@ -1,0 +1,56 @@
+"""Running work on threads. PyTorch, Pillow, OpenCV and numba all release the interpreter's lock."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MAX_WORKERS = 12  # each holds a batch in memory
+
+
+def chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def prefetch(function: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R]:
+    """`map`, in order, with `workers` threads running a bounded way ahead."""
+    if workers == 0:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(workers)
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def operator_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def spread(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """`map`, in order, with an item on each core: faster than all cores on each small operation.
+
+    Each item runs on one thread, so that its rounding does not depend on the number of cores.
+    """
+    workers = min(torch.get_num_threads(), MAX_WORKERS)
+    with operator_threads(1):
+        yield from prefetch(function, items, workers if min(workers, len(items)) > 1 else 0)

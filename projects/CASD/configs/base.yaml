@@ -1,0 +1,21 @@
+# What every config shares. casd/config.py explains the keys that are not Detectron2's.
+VERSION: 2
+SEED: 0
+VIS_PERIOD: 500
+MODEL:
+  META_ARCHITECTURE: WeaklySupervisedDetector
+  ROI_HEADS:
+    NAME: CASDROIHeads
+    BATCH_SIZE_PER_IMAGE: 0
+    POSITIVE_FRACTION: 0.25
+    SCORE_THRESH_TEST: 0.0
+    NMS_THRESH_TEST: 0.3
+  ROI_BOX_HEAD:
+    POOLER_TYPE: max
+    POOLER_RESOLUTION: 7
+    SMOOTH_L1_BETA: 1.0
+DATASETS:
+  TRAIN: ("voc_2007_trainval",)
+  TEST: ("voc_2007_test",)
+  PRECOMPUTED_PROPOSAL_TOPK_TRAIN: 4000
+  PRECOMPUTED_PROPOSAL_TOPK_TEST: 4000

@@ -1,0 +1,8 @@
+_BASE_: mist_vgg16.yaml
+DATASETS:
+  TRAIN: ("coco_2014_train",)
+  TEST: ("coco_2014_val",)
+SOLVER:
+  STEPS: [90000, 120000]
+  MAX_ITER: 130000
+  REFERENCE_IMAGES: 82783

@@ -1,0 +1,33 @@
+"""The shipped configs, shrunk until they train in a moment on random weights."""
+
+from casd.config import read_config
+
+COMMON = {
+    "MODEL.BACKBONE.PRETRAINED": "",
+    "MODEL.PRECISION": "float32",
+    "INPUT.MIN_SIZE_TRAIN": (84, 56),
+    "INPUT.MIN_SIZE_TEST": 84,
+    "TEST.AUG.MIN_SIZES": (84, 56),
+    "DATASETS.TEST": (),
+    "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN": 40,
+    "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST": 40,
+    "PROPOSALS.PER_STEP": 24,
+    "SOLVER.MAX_ITER": 4,
+    "VIS_PERIOD": 0,
+}
+TIMM_ARGS = {
+    "ViTBackbone": {"embed_dim": 24, "depth": 2, "num_heads": 2, "img_size": 56},
+    "VGGBackbone": {"mlp_ratio": 0.004},
+    "ResNetBackbone": {"layers": (1, 1, 1, 1), "channels": (8, 8, 8, 8)},
+}
+
+
+def tiny_config(name="voc", **settings):
+    """Settings are config keys with `__` for each dot."""
+    cfg = read_config(name)
+    cfg.MODEL.BACKBONE.ARGS.update(TIMM_ARGS[cfg.MODEL.BACKBONE.NAME])
+    cfg.MODEL.BACKBONE.BLOCK_CHANNELS = 8
+    cfg.MODEL.ROI_BOX_HEAD.FC_DIM = 16
+    for key, value in (COMMON | {key.replace("__", "."): value for key, value in settings.items()}).items():
+        cfg.merge_from_list([key, value])
+    return cfg
