@@ -113,7 +113,9 @@ def test_a_turned_photo_is_exported_upright_and_a_plain_one_untouched(tmp_path, 
 
 def test_the_review_list_starts_with_the_least_certain_and_holds_no_formula(tmp_path, dataset, detections):
     export_labels("yolo", tmp_path / "out", dataset, detections, THRESHOLDS)
-    rows = list(csv.DictReader((tmp_path / "out/review.csv").read_text("utf-8-sig").splitlines()))
+    rows = list(
+        csv.DictReader((tmp_path / "out/review/least_certain.csv").read_text("utf-8-sig").splitlines())
+    )
     assert [row["image"] for row in rows] == ["'=cmd.tif", *NAMES[5:0:-1]]
     assert rows[1]["least certain tag"] == "'=1+1"
     assert all((tmp_path / "out" / row["exported as"]).exists() for row in rows)

@@ -1,8 +1,10 @@
 """The `casd` command: its arguments. commands.py does the work, and is imported only when there is some."""
 
 import argparse
+import io
 import json
 import logging
+import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -89,6 +91,8 @@ def check_data(args: argparse.Namespace) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal cannot show
     parser = build_parser()
     args, rest = parser.parse_known_args(argv)
     # Before Python 3.12.7, argparse does not collect positionals that follow an option.

@@ -155,12 +155,19 @@ def override(cfg: CfgNode, overrides: Sequence[str]) -> None:
     for key, value in zip(overrides[::2], overrides[1::2], strict=True):
         if key not in known:
             raise InputError(_unknown_key(cfg, key))
-        # yacs would read a folder called 2024 as a number, and refuse 1 for 1.0.
-        text = repr(value) if isinstance(known[key], str) else value
         try:
-            cfg.merge_from_list([key, float(value) if isinstance(known[key], float) else text])
+            cfg.merge_from_list([key, _like(known[key], value)])
         except (ValueError, AssertionError):
             raise InputError(f"{key} cannot be {value}: give a value like {known[key]!r}.") from None
+
+
+def _like(current: object, text: str) -> object:
+    """yacs would read a folder called 2024 as a number, and refuse 1 for 1.0 or one item for a tuple."""
+    if isinstance(current, str):
+        return repr(text)
+    if isinstance(current, tuple | list) and not text.startswith(("(", "[")):
+        return (int(text) if text.isdecimal() else text,)
+    return float(text) if isinstance(current, float) else text
 
 
 def flatten(node: dict, prefix: str = "") -> Iterator[tuple[str, object]]:

@@ -50,10 +50,13 @@ def read_image(path: Path, at_least: tuple[int, int] | None = None) -> Image.Ima
     an eighth of its size. The result is then smaller than `image_size(path)`.
     """
     with _opened(path) as image:
-        orientation = _orientation(image)
         if at_least:
-            image.draft(None, _turned(at_least, orientation))
-        picture = _as_rgb(image)
+            image.draft(None, _turned(at_least, _orientation(image)))
+        return upright_rgb(image)
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    orientation, picture = _orientation(image), _as_rgb(image)
     picture.info.clear()  # or its orientation could be applied a second time
     turn = _TURN_FOR_ORIENTATION.get(orientation)
     return picture if turn is None else picture.transpose(turn)

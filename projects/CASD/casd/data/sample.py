@@ -90,7 +90,8 @@ def collate(samples: Sequence[Sample], device: torch.device) -> Batch:
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """Move to the device without waiting for it."""
     if device.type == "cuda" and not tensor.is_cuda:
-        tensor = tensor.pin_memory()
+        with torch.cuda.device(device):  # or a loading thread would open the first GPU
+            tensor = tensor.pin_memory()
     return tensor.to(device, non_blocking=True)
 
 

@@ -11,7 +11,7 @@ import torch
 from casd.cache import cache_folder, content_key, load_array, save_array
 from casd.data.dataset import TaggedImage
 from casd.data.mapper import Recolour
-from casd.data.sample import ViewInput
+from casd.data.sample import ViewInput, send
 from casd.data.views import View, photo_of
 from casd.modeling.backbones import SplitBackbone
 from casd.parallel import chunks
@@ -60,7 +60,7 @@ class FeatureStore:
     def load(
         self, image: TaggedImage, views: Sequence[View], recolour: Recolour | None = None
     ) -> list[ViewInput]:
-        """Features where they are cached, and pixels where they are not."""
+        """Features where they are cached, and pixels where they are not, on the model's device."""
         photo, inputs = None, []
         for view in views:
             size = view.size(image.width, image.height, self.backbone.size_multiple)
@@ -70,11 +70,11 @@ class FeatureStore:
                     photo = photo_of(image)
                     photo = recolour(photo) if recolour else photo
                 data = view.render(photo, size)
-            inputs.append(ViewInput(view, size, data))
+            inputs.append(ViewInput(view, size, send(data, self.backbone.mean.device)))
         return inputs
 
     def compute(self, images: Sequence[TaggedImage], views: Sequence[View]) -> list[list[ViewInput]]:
-        """Features on the model's device, for each image and view."""
+        """Features for each image and view."""
         loaded = [self.load(image, views) for image in images]
         for v, view in enumerate(views):
             outputs = self.backbone.frozen_features([inputs[v].data for inputs in loaded])

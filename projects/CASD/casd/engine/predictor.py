@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
-from PIL import Image, ImageOps
+from PIL import Image
 
 from casd.data.dataset import Detections, TaggedImage
-from casd.data.images import image_size
+from casd.data.images import image_size, upright_rgb
 from casd.data.sample import Sample
 from casd.data.views import LoadedImage, inference_views
 from casd.engine import checkpoints
@@ -67,7 +67,7 @@ class Predictor:
                 )
             image = Image.fromarray(image[:, :, ::-1])
         if isinstance(image, Image.Image):
-            photo = ImageOps.exif_transpose(image).convert("RGB")
+            photo = upright_rgb(image)
             tagged: TaggedImage = LoadedImage("", Path(), *photo.size, photo=photo)
         else:
             tagged = TaggedImage(Path(image).name, Path(image), *image_size(Path(image)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from casd.data.sample import Batch
@@ -33,44 +34,46 @@ class RegionPooler:
         self, backbone: SplitBackbone, features: Sequence[Tensor], batch: Batch, attend: bool
     ) -> Regions:
         """`features` holds the prefix's output for the first image's views, then the second's, and so on."""
-        view_boxes = batch.view_boxes.flatten(0, 1).unbind()
-        groups, results = same_shapes(features), []
-        for group in groups:
-            with autocast(features[0].device, backbone.dtype):
-                blocks = backbone(stack_maps([features[i] for i in group]))
-            boxes = torch.stack([view_boxes[i] for i in group])
-            attention = None
-            if attend:
-                attention = distillation.proposal_attention(blocks, backbone.strides, boxes, self.size)
-            results.append((*self._pool(blocks[-1], boxes / backbone.strides[-1]), attention))
+        blocks = _padded_blocks(backbone, features, last_only=not attend)
+        boxes, images_and_views = batch.view_boxes.flatten(0, 1), batch.flipped.shape
+        cells = boxes / backbone.strides[-1]
 
-        pooled, rings, attention = (_in_order(parts, groups, batch) for parts in zip(*results, strict=True))
-        assert pooled is not None
+        pool = area_pool if self.kind == "area" else max_pool
+        pooled = pool(blocks[-1], cells if self.scale == 1 else scale_boxes(cells, self.scale), self.size)
+        pooled = pooled.unflatten(0, images_and_views)
         if self.objectness_gain:
             gain = 1 + self.objectness_gain * batch.objectness[:, None, :, None, None, None]
             pooled = pooled * gain.to(pooled.dtype)
-        return Regions(
-            pooled, rings, None if attention is None else distillation.unflip(attention, batch.flipped)
-        )
 
-    def _pool(self, features: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor | None]:
-        pool = area_pool if self.kind == "area" else max_pool
-        pooled = pool(features, boxes if self.scale == 1 else scale_boxes(boxes, self.scale), self.size)
-        if not self.ring_ratio:
-            return pooled, None
-        outer = torch.cat([boxes, scale_boxes(boxes, self.ring_ratio)], 1)
-        return pooled, max_pool(features, outer, self.size, holes=scale_boxes(outer, 1 / self.ring_ratio))
+        rings = attention = None
+        if self.ring_ratio:
+            outer = torch.cat([cells, scale_boxes(cells, self.ring_ratio)], 1)
+            rings = max_pool(blocks[-1], outer, self.size, holes=scale_boxes(outer, 1 / self.ring_ratio))
+            rings = rings.unflatten(0, images_and_views)
+        if attend:
+            attention = distillation.proposal_attention(blocks, backbone.strides, boxes, self.size)
+            attention = distillation.unflip(attention.unflatten(0, images_and_views), batch.flipped)
+        return Regions(pooled, rings, attention)
 
 
-def _in_order(parts: Sequence[Tensor | None], groups: list[list[int]], batch: Batch) -> Tensor | None:
-    """Undo the grouping by shape."""
-    tensors = [part for part in parts if part is not None]
-    if not tensors:
-        return None
-    order = [index for group in groups for index in group]
-    if order == sorted(order):
-        joined = torch.cat(tensors) if len(tensors) > 1 else tensors[0]
-    else:
-        views = dict(zip(order, (view for tensor in tensors for view in tensor.unbind()), strict=True))
-        joined = torch.stack([views[index] for index in sorted(order)])
-    return joined.unflatten(0, batch.flipped.shape)
+def _padded_blocks(backbone: SplitBackbone, features: Sequence[Tensor], last_only: bool) -> list[Tensor]:
+    """Each block's output for all the views, as one batch.
+
+    Zeros are added after the convolutions, which they would disturb. Pooling sees zeros outside a map anyway.
+    """
+    groups = same_shapes(features)
+    with autocast(features[0].device, backbone.dtype):
+        outputs = [backbone(stack_maps([features[i] for i in group])) for group in groups]
+    blocks = list(zip(*outputs, strict=True))
+    return [_join(parts, groups) for parts in (blocks[-1:] if last_only else blocks)]
+
+
+def _join(parts: Sequence[Tensor], groups: list[list[int]]) -> Tensor:
+    if len(parts) == 1:
+        return parts[0]
+    h, w = (max(part.shape[axis] for part in parts) for axis in (2, 3))
+    views: dict[int, Tensor] = {}
+    for group, part in zip(groups, parts, strict=True):
+        padded = F.pad(part.permute(0, 2, 3, 1), (0, 0, 0, w - part.shape[3], 0, h - part.shape[2]))
+        views.update(zip(group, padded.unbind(), strict=True))
+    return torch.stack([views[index] for index in sorted(views)]).permute(0, 3, 1, 2)

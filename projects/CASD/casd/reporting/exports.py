@@ -21,7 +21,7 @@ from casd.reporting.labels import choose_labels, review_table
 
 __all__ = ["check_destination", "export_labels", "write_detections"]
 
-REVIEW_FILE = "review.csv"
+REVIEW_FILE = "review/least_certain.csv"  # in a folder, so that it is never taken for the data set's tags
 LONGEST_STEM = 200  # in bytes; file systems allow 255
 
 

@@ -48,7 +48,9 @@ class ViTBackbone(SplitBackbone):
             weight_init="skip" if spec.PRETRAINED else "",
         )
         patch, channels = vit.patch_embed.patch_size[0], spec.BLOCK_CHANNELS
-        projection = nn.Sequential(nn.Dropout(spec.DROPOUT), nn.Conv2d(vit.embed_dim, channels, 1), nn.ReLU())
+        projection = nn.Sequential(
+            nn.Dropout2d(spec.DROPOUT), nn.Conv2d(vit.embed_dim, channels, 1), nn.ReLU()
+        )
         super().__init__(
             prefix=PatchTokens(vit),
             prefix_shape=(vit.embed_dim, patch),
