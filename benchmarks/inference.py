@@ -1,0 +1,128 @@
+"""Whatever runs voc.yaml's frozen backbone over photos: the cache, proposals and `casd predict`."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.bench import Bench, quietly
+from benchmarks.measure import operations, peak_memory, report, seconds
+from casd import cli
+from casd.data.dataset import TaggedImage
+from casd.data.mapper import MultiViewMapper
+from casd.data.views import View, inference_views, main_view, photo_of
+from casd.engine.features import FeatureStore
+from casd.engine.preparation import fill_caches
+from casd.engine.trainer import Trainer
+from casd.parallel import spread
+from casd.proposals.grouping import group_patches
+from casd.proposals.selective_search import selective_search
+from casd.proposals.store import ProposalStore
+
+
+def cache(bench: Bench) -> None:
+    """Filling the cache with the training views' features and the proposals, from JPEGs. Per photo."""
+    cfg = bench.config("voc")
+    features = FeatureStore(bench.model(cfg).backbone, cfg.MODEL.BACKBONE.CACHE_GB)
+    views, store = MultiViewMapper(cfg, features.load).possible_views(), ProposalStore(cfg, features, 4000)
+    warm_up, images = bench.images(bench.count(2, 64)), bench.images(bench.count(40, 600))
+    quietly(partial(fill_caches, warm_up, views, store))()
+    ours = seconds(quietly(partial(fill_caches, images, views, store))) / len(images)
+    report(f"ours, {len(views)} views", ours, f"{1 / ours:.1f} photos a second", peak_memory())
+    _bare_passes(bench, features, images, views, ours)
+
+
+def predict(bench: Bench) -> None:
+    """`casd predict --no-pictures` on a folder, after Python's imports. Per photo."""
+    run, images = _saved_run(bench), bench.images(bench.count(40, 1000, quick=12))
+    _predict(run, bench.images(bench.count(2, 64)))
+    one, whole = _predict(run, images[:1]), _predict(run, images)
+    report(f"ours, {len(images)} photos", whole / len(images), f"{len(images) / whole:.1f} photos a second")
+    ours = (whole - one) / (len(images) - 1)
+    report("without loading the model", ours, f"{1 / ours:.1f} photos a second", peak_memory())
+    cfg = bench.config("voc")
+    _bare_passes(bench, FeatureStore(bench.model(cfg).backbone, 0), images, inference_views(cfg), ours)
+
+
+def more_images(bench: Bench) -> None:
+    """`casd predict --no-pictures` on ten times the photos."""
+    run, base = _saved_run(bench), bench.count(10, 200)
+    _predict(run, bench.images(bench.count(2, 64)))
+    few = _predict(run, bench.images(base))
+    report(f"{base} photos", few, peak_memory())
+    many = _predict(run, bench.images(10 * base))
+    report(f"{10 * base} photos", many, f"{many / few:.2f}x the time", peak_memory())
+
+
+def proposals(bench: Bench) -> None:
+    """Proposals, given the features or the pixels. Per photo, on one thread."""
+    cfg, images = bench.config("voc"), bench.images(bench.count(12, 12))
+    views = FeatureStore(bench.model(cfg).backbone, 0).compute(images, [main_view(cfg)])
+    tokens = [view.data.permute(1, 2, 0).float().cpu().numpy() for (view,) in views]
+    photos = [np.asarray(photo_of(image)) for image in images]
+    group_patches(tokens[0])
+    ours = seconds(lambda: list(map(group_patches, tokens)), repeats=3) / len(images)
+    report("grouping", ours, peak_memory())
+    search = seconds(lambda: list(map(selective_search, photos))) / len(images)
+    report("OpenCV's fast selective search", search, f"{search / ours:.1f}x ours")
+
+
+def start(bench: Bench) -> None:
+    """A new process, from start to exit."""
+    run, (image,) = _saved_run(bench), bench.images(1)
+    commands = {
+        "bare Python": ["-c", ""],
+        "casd --help": ["-m", "casd.cli", "--help"],
+        "importing PyTorch": ["-c", "import torch"],
+        "casd predict, one photo": ["-m", "casd.cli", *_predict_command(run, image.path)],
+    }
+    for label, arguments in commands.items():
+        launch = partial(_launch, [sys.executable, *arguments])
+        report(label, seconds(launch, repeats=bench.count(3, 3, quick=1)))
+
+
+def _launch(command: list[str]) -> None:
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(result.stderr)
+
+
+def _saved_run(bench: Bench) -> Path:
+    """A run folder whose heads are untrained, which costs inference nothing."""
+    cfg = bench.config("voc", OUTPUT_DIR=str(bench.folder / "run"))
+    classes = [f"class {c}" for c in range(cfg.MODEL.ROI_HEADS.NUM_CLASSES)]
+    Trainer(cfg, bench.model(cfg), {"classes": classes}).save(cfg.SOLVER.MAX_ITER - 1)
+    return Path(cfg.OUTPUT_DIR)
+
+
+def _predict_command(run: Path, photos: Path) -> list[str]:
+    return ["predict", str(run), str(photos), "--out", str(run / "found"), "--no-pictures"]
+
+
+def _predict(run: Path, images: Sequence[TaggedImage]) -> float:
+    photos = images[0].path if len(images) == 1 else images[0].path.parent
+    return seconds(quietly(partial(cli.main, _predict_command(run, photos))))
+
+
+def _bare_passes(
+    bench: Bench, store: FeatureStore, images: Sequence[TaggedImage], views: Sequence[View], ours: float
+) -> None:
+    """The backbone alone, on pixels that are on the device already, by the faster way to use the cores."""
+    uncached, images = FeatureStore(store.backbone, 0), images[: bench.count(20, 300)]
+    batches = [
+        [view.data.to(bench.device) for image in batch for view in uncached.load(image, views)]
+        for batch in store.batches(images, views)
+    ]
+
+    def forward(pixels: list[torch.Tensor]) -> int:
+        return len(store.backbone.frozen_features(pixels))
+
+    ways = [lambda: sum(map(forward, batches)), lambda: sum(spread(forward, batches))]
+    bare = min(seconds(way, repeats=bench.count(1, 3)) for way in ways) / len(images)
+    counted = operations(partial(forward, batches[0])) * len(views) / len(batches[0])
+    floor = f"floor {1000 * counted / bench.rate(store.backbone.dtype):.1f} ms"
+    report("bare backbone passes", bare, f"ours takes {ours / bare:.2f}x", floor)
