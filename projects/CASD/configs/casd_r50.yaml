@@ -5,3 +5,6 @@ MODEL:
     NAME: ResNetBackbone
     ARCHITECTURE: resnet50
     PRETRAINED: timm/resnet50.tv_in1k
+  DISTILL:  # its activations are smaller than VGG's, and so are these gradients
+    IW_WEIGHT: 0.04
+    LW_WEIGHT: 0.08

@@ -9,7 +9,7 @@ MODEL:
     MINERS: [OICRMiner, OICRMiner]
     WEIGHTS: [0.1, 0.1]
     BOX_WEIGHT: 0.1
-  DISTILL:
+  DISTILL:  # each gives the blocks about a tenth of the gradient of the other losses
     IW_WEIGHT: 0.01
     LW_WEIGHT: 0.01
   INVERTED_ATTENTION:

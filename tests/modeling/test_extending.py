@@ -1,0 +1,54 @@
+import re
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from detectron2.modeling import BACKBONE_REGISTRY, build_model
+
+from casd.config import flatten
+from casd.engine.trainer import Trainer
+from casd.engine.validation import check_config
+from casd.modeling.mining import MINER_REGISTRY, Candidates, build_miner
+from tests.modeling.models import draw_sample, gradients, tiny_model
+from tests.tiny import tiny_config
+
+PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text()
+MINER, BACKBONE = re.findall(r"```python\n(.*?)```\s*```yaml\n(.*?)```", PAGE, re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def private_registries(monkeypatch):
+    for registry in (MINER_REGISTRY, BACKBONE_REGISTRY):
+        monkeypatch.setattr(registry, "_obj_map", dict(registry._obj_map))
+
+
+def run_example(code, config):
+    """Returns the base config's name and the example's settings."""
+    exec(code, {})
+    settings = dict(flatten(yaml.safe_load(config)))
+    return Path(settings.pop("_BASE_")).stem, settings
+
+
+def assert_trains_and_detects(cfg, model):
+    check_config(cfg)
+    samples = [draw_sample(cfg, model, (0, 2)), draw_sample(cfg, model, (), 5)]
+    Trainer(cfg, model, {}).step(0, samples)
+    assert all(gradient.isfinite().all() for gradient in gradients(model).values())
+    assert len(model.eval().detect(samples)[0].scores)
+
+
+def test_the_miner_example():
+    base, settings = run_example(*MINER)
+    assert_trains_and_detects(*tiny_model(base, **settings))
+    boxes = torch.tensor([[[0.0, 0, side, side] for side in (1, 2, 3)]])
+    scores = torch.tensor([[[1.0], [0.5], [0.25]]])
+    seeds = build_miner("LargestMiner")(Candidates(boxes, scores, scores > 0, scores))
+    assert (seeds.tag.tolist(), seeds.weight.tolist()) == ([[-1, 0, -1]], [[0, 0.5, 0]])
+
+
+def test_the_backbone_example():
+    base, settings = run_example(*BACKBONE)
+    cfg = tiny_config(base, **settings | {"MODEL.BACKBONE.PRETRAINED": ""})
+    cfg.MODEL.BACKBONE.ARGS.clear()
+    assert_trains_and_detects(cfg, build_model(cfg))
