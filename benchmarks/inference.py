@@ -61,8 +61,9 @@ def more_images(bench: Bench) -> None:
 def proposals(bench: Bench) -> None:
     """Proposals, given the features or the pixels. Per photo, on one thread."""
     cfg, images = bench.config("voc"), bench.images(bench.count(12, 12))
-    views = FeatureStore(bench.model(cfg).backbone, 0).compute(images, [main_view(cfg)])
-    tokens = [view.data.permute(1, 2, 0).float().cpu().numpy() for (view,) in views]
+    backbone = bench.model(cfg).backbone
+    views = FeatureStore(backbone, 0).compute(images, [main_view(cfg)])
+    tokens = [backbone.descriptors(view.data).permute(1, 2, 0).float().cpu().numpy() for (view,) in views]
     photos = [np.asarray(photo_of(image)) for image in images]
     group_patches(tokens[0])
     ours = seconds(lambda: list(map(group_patches, tokens)), repeats=3) / len(images)
