@@ -22,6 +22,5 @@ def load(run: str | Path) -> "Predictor":
 def add_casd_config(cfg: "CfgNode") -> None:
     """Add this project's keys to a Detectron2 config, and register the parts that they name."""
     from casd import config
-    from casd.modeling import meta_arch  # noqa: F401
 
     config.add_casd_config(cfg)

@@ -11,6 +11,7 @@ from detectron2.config import CfgNode, get_cfg
 
 from casd.compat import silence_telemetry
 from casd.errors import InputError
+from casd.modeling import meta_arch  # noqa: F401  (registers the parts that configs name)
 
 CN = CfgNode
 
@@ -54,6 +55,9 @@ def add_casd_config(cfg: CfgNode) -> None:
     backbone.BLOCK_CHANNELS = 64
     backbone.NUM_BLOCKS = 2
     backbone.DROPOUT = 0.1
+    backbone.USE_KEYS = False
+    # The head of the last block, from 0, whose attention stays within one object. It depends on the weights.
+    backbone.INSTANCE_HEAD = 1
     # VGGBackbone: drop pool4 and dilate conv5, for stride 8. Or freeze every convolution.
     backbone.DILATED = False
     backbone.FREEZE_ALL = False

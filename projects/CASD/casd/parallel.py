@@ -23,7 +23,7 @@ def prefetch(function: Callable[[T], R], items: Iterable[T], workers: int) -> Ge
     if workers == 0:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(workers, initializer=torch.get_num_threads)  # applies the count to each
     pending: deque[Future[R]] = deque()
     try:
         for item in items:

@@ -39,8 +39,8 @@ class FeatureStore:
         stored = self._stored()
         free = shutil.disk_usage(next(folder for folder in self.root.parents if folder.exists())).free
         room = min(self.budget, sum(stored.values()) + free - SPARE_DISK) - sum(self.reserved.values())
-        for image in images:
-            for view in views:
+        for view in views:  # the first is read most
+            for image in images:
                 entry, size = self._entry(image, view), self._bytes(image, view)
                 if entry not in self.reserved and size <= room:
                     self.reserved[entry] = size

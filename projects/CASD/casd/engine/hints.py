@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from casd.data.dataset import TaggedImage
-from casd.data.sample import Hints, send
+from casd.data.sample import Hints, ViewInput, send
 from casd.data.views import View, place_boxes
 from casd.engine.distributed import from_main, share
 from casd.modeling import context
+from casd.modeling.backbones.vit import Patches, ViTBackbone
+from casd.modeling.class_maps import find_seeds, fit_class_maps
 from casd.modeling.meta_arch import WeaklySupervisedDetector
 from casd.modeling.precision import autocast
 from casd.parallel import spread
@@ -24,10 +26,13 @@ R = TypeVar("R")
 class StageInputs(NamedTuple):
     model: WeaklySupervisedDetector
     images: Sequence[TaggedImage]
-    views: Sequence[View]  # the first is the photo at the main size
+    view: View
     proposals: ProposalStore
     seed: int
-    max_iter: int
+    draws: int  # images that the main training will see: a stage's length follows it
+
+    def features_of(self, image: TaggedImage) -> ViewInput:
+        return self.proposals.features.compute([image], [self.view])[0][0]
 
 
 def _for_each(images: Sequence[TaggedImage], label: str, function: Callable[[TaggedImage], R]) -> list[R]:
@@ -38,18 +43,18 @@ def _for_each(images: Sequence[TaggedImage], label: str, function: Callable[[Tag
 
 
 def class_map_hints(inputs: StageInputs) -> list[Hints]:
-    class_maps, features = inputs.model.class_maps, inputs.proposals.features
-    assert class_maps is not None
+    class_maps, backbone = inputs.model.class_maps, inputs.model.backbone
+    assert class_maps is not None and isinstance(backbone, ViTBackbone)
 
-    def tokens(image: TaggedImage) -> Tensor:
-        return features.compute([image], inputs.views[:1])[0][0].data
+    def read(image: TaggedImage) -> Patches:
+        return backbone.prefix.patches(inputs.features_of(image).data)
 
     def fit() -> dict[str, Tensor]:
-        class_maps.fit(inputs.images, tokens, inputs.max_iter, inputs.seed)
+        fit_class_maps(class_maps, inputs.images, read, inputs.draws, inputs.seed)
         return {name: tensor.cpu() for name, tensor in class_maps.state_dict().items()}
 
     def hints(image: TaggedImage) -> Hints:
-        fractions, weights = class_maps.seeds(tokens(image), image.tags)
+        fractions, weights = find_seeds(class_maps, read(image), image.tags)
         return Hints(fractions * np.array([image.width, image.height] * 2, np.float32), weights)
 
     class_maps.load_state_dict(from_main(fit))
@@ -62,7 +67,7 @@ def context_hints(inputs: StageInputs) -> list[Hints]:
 
     @torch.no_grad()
     def surroundings(image: TaggedImage) -> Tensor:
-        view = inputs.proposals.features.compute([image], inputs.views[:1])[0][0]
+        view = inputs.features_of(image)
         boxes = place_boxes(inputs.proposals.get(image).boxes, (image.width, image.height), view.size, False)
         with autocast(device, backbone.dtype):
             features = backbone(view.data[None])[-1]
@@ -82,7 +87,7 @@ def context_hints(inputs: StageInputs) -> list[Hints]:
     sampled = [inputs.images[i] for i in rng.permutation(len(inputs.images))[: context.MAX_IMAGES]]
     means = torch.stack(_for_each(sampled, "Context features", examples))
     tags, num_classes = [image.tags for image in sampled], inputs.model.roi_heads.num_classes
-    classifier = from_main(lambda: context.fit_classifier(means, tags, num_classes, inputs.max_iter, rng))
+    classifier = from_main(lambda: context.fit_classifier(means, tags, num_classes, inputs.draws, rng))
     return _for_each(inputs.images, "Context scores", hints)
 
 

@@ -60,9 +60,7 @@ def prepare_hints(cfg: CfgNode, inputs: StageInputs, data: str) -> Sequence[Hint
     if stage is None:
         return [None] * len(inputs.images)
     path = Path(cfg.OUTPUT_DIR) / HINTS_FILE
-    key = repr(
-        [stage, data, inputs.seed, inputs.max_iter, inputs.views, inputs.proposals.features.fingerprint]
-    )
+    key = repr([stage, data, inputs.seed, inputs.draws, inputs.view, inputs.proposals.features.fingerprint])
     saved = from_main(lambda: _saved_hints(path, key))
     if saved is None:
         hints = STAGES[stage](inputs)

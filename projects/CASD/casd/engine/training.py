@@ -203,12 +203,9 @@ def _prepared_batches(
 ) -> Generator[list[Sample]]:
     """Run the preparation stages, and return the batches that they make possible."""
     mapper = MultiViewMapper(cfg, proposals.features.load)
-    views = mapper.possible_views()
-    fill_caches(images, views, proposals)
-    stage_views = list(dict.fromkeys([main_view(cfg), *views]))
-    hints = prepare_hints(
-        cfg, StageInputs(model, images, stage_views, proposals, cfg.SEED, cfg.SOLVER.MAX_ITER), data
-    )
+    fill_caches(images, list(dict.fromkeys([main_view(cfg), *mapper.possible_views()])), proposals)
+    draws = cfg.SOLVER.MAX_ITER * cfg.SOLVER.IMS_PER_BATCH
+    hints = prepare_hints(cfg, StageInputs(model, images, main_view(cfg), proposals, cfg.SEED, draws), data)
 
     def make_sample(index: int, rng: np.random.Generator, done: float) -> Sample:
         return mapper(images[index], proposals.get(images[index]), hints[index], rng, done)

@@ -13,7 +13,7 @@ from casd.modeling.pooling import area_pool
 MAX_IMAGES = 5000
 BOXES_PER_IMAGE = 16
 IMAGES_PER_STEP = 8
-SHARE_OF_STEPS = 1 / 7  # 10k steps beside OICR's 70k
+STEPS_PER_DRAW = 1 / 14  # 10k steps beside OICR's 70k of two images
 
 
 def outside_means(features: Tensor, boxes: Tensor) -> Tensor:
@@ -24,7 +24,7 @@ def outside_means(features: Tensor, boxes: Tensor) -> Tensor:
 
 
 def fit_classifier(
-    means: Tensor, tags: Sequence[tuple[int, ...]], num_classes: int, max_iter: int, rng: np.random.Generator
+    means: Tensor, tags: Sequence[tuple[int, ...]], num_classes: int, draws: int, rng: np.random.Generator
 ) -> nn.Linear:
     """A linear classifier from `means` (images, boxes, D) to their images' tags."""
     classifier = nn.Linear(means.shape[-1], num_classes)
@@ -34,7 +34,7 @@ def fit_classifier(
     for row, image_tags in zip(present, tags, strict=True):
         row[0, list(image_tags)] = 1
     optimizer = torch.optim.Adam(classifier.parameters(), 1e-3)
-    for _ in range(max(1, round(max_iter * SHARE_OF_STEPS))):
+    for _ in range(max(1, round(draws * STEPS_PER_DRAW))):
         rows = rng.integers(len(means), size=IMAGES_PER_STEP)
         logits = classifier(means[rows])
         optimizer.zero_grad()

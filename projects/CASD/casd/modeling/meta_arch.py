@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from casd.data.dataset import Detections
 from casd.data.sample import Batch, Sample, ViewInput, collate, send
+from casd.errors import InputError
 from casd.modeling import distillation
-from casd.modeling.backbones import SplitBackbone
+from casd.modeling.backbones import SplitBackbone, ViTBackbone
 from casd.modeling.class_maps import ClassMaps
 from casd.modeling.postprocessing import Postprocessor
 from casd.modeling.precision import autocast, compute_dtype
@@ -41,7 +42,11 @@ class WeaklySupervisedDetector(nn.Module):
         self.postprocessor = postprocessor
         self.class_maps = None
         if any(miner.hints == "class_maps" for miner in roi_heads.miners):
-            self.class_maps = ClassMaps(backbone.prefix_channels, roi_heads.num_classes)
+            if not isinstance(backbone, ViTBackbone):
+                raise InputError(
+                    "Class maps need MODEL.BACKBONE.NAME ViTBackbone. Choose another first miner."
+                )
+            self.class_maps = ClassMaps(backbone.prefix.widths[1], roi_heads.num_classes)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:

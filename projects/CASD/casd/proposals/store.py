@@ -56,7 +56,9 @@ class ProposalStore:
             return selective_search(np.asarray(photo_of(image)))
         ready = [view for view in at_hand if view.view == self.view]
         view = (ready or self.features.compute([image], [self.view])[0])[0]
-        return group_patches(view.data.permute(1, 2, 0).float().cpu().numpy())
+        return group_patches(
+            self.features.backbone.descriptors(view.data).permute(1, 2, 0).float().cpu().numpy()
+        )
 
 
 def proposals_from_file(path: Path, images: Sequence[TaggedImage]) -> dict[Path, Proposals]:
