@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from casd.allocator import keep_freed_memory
 from casd.errors import Failure, exiting_on_failure
 
 NO_DETECTRON2 = """Detectron2 is not installed. It has no official wheel, so get it in one of two ways:
@@ -107,6 +108,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             raise Failure(NO_DETECTRON2)
         from casd.commands import COMMANDS
 
+        keep_freed_memory()
         COMMANDS[args.command](args)
 
 

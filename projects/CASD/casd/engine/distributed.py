@@ -15,6 +15,7 @@ import torch.multiprocessing as mp
 from detectron2.utils import comm
 
 from casd import compat
+from casd.allocator import keep_freed_memory
 from casd.errors import Failure, InputError, explaining_failures
 
 T = TypeVar("T")
@@ -80,6 +81,7 @@ def _work(
     failures: SimpleQueue,
 ) -> None:
     torch.set_num_threads(threads)
+    keep_freed_memory()
     compat.silence_telemetry()
     try:
         with explaining_failures():

@@ -79,7 +79,9 @@ class WeaklySupervisedDetector(nn.Module):
         weights = self.roi_heads.weights
         regions = self.pooler(self.backbone, features, batch, attend=bool(weights.iw or weights.lw))
         noise = _noise_of(samples, self.device)
-        scalars, mined = self.roi_heads.losses(regions, batch, self._embed, noise, samples[0].progress)
+        # Inside an outer context, the head's weights are cast to bfloat16 once, not at every call.
+        with autocast(self.device, torch.float32):
+            scalars, mined = self.roi_heads.losses(regions, batch, self._embed, noise, samples[0].progress)
         if regions.attention is not None:
             scalars["attention_spread"] = distillation.spread(regions.attention, batch.is_proposal)
         return scalars, mined

@@ -8,7 +8,9 @@ from torchvision.ops import batched_nms
 
 from casd.data.dataset import Detections
 
-CANDIDATES_PER_DETECTION = 10  # bounds the cost of NMS, however many proposals and classes there are
+# These bound the cost of NMS, however many proposals and classes there are.
+CANDIDATES_PER_DETECTION = 20
+CANDIDATES_OF_ONE_CLASS = 5  # for each detection, so that a crowded class leaves room for the others
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,10 @@ class Postprocessor:
             columns = torch.tensor(tags, dtype=torch.int64, device=scores.device)
             rank = torch.full_like(rank, -1).index_copy(1, columns, rank[:, columns])
             rank[scores[:, columns].argmax(0), columns] = torch.inf
+        rank, best_rows = rank.topk(min(len(rank), CANDIDATES_OF_ONE_CLASS * self.max_detections), dim=0)
         rank, cells = rank.flatten().topk(min(rank.numel(), CANDIDATES_PER_DETECTION * self.max_detections))
         cells = cells[rank > 0]
-        rows, classes = cells // scores.shape[1], cells % scores.shape[1]
+        rows, classes = best_rows.flatten()[cells], cells % scores.shape[1]
         boxes, scores = boxes[rows, classes], scores[rows, classes]
         kept = batched_nms(boxes, rank[: len(cells)], classes, self.nms_iou)[: self.max_detections]
         kept = kept[scores[kept].argsort(descending=True, stable=True)]
