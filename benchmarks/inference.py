@@ -19,7 +19,7 @@ from casd.engine.features import FeatureStore
 from casd.engine.preparation import fill_caches
 from casd.engine.trainer import Trainer
 from casd.parallel import spread
-from casd.proposals.grouping import group_patches
+from casd.proposals.grouping import grouped_proposals
 from casd.proposals.selective_search import selective_search
 from casd.proposals.store import ProposalStore
 
@@ -63,10 +63,10 @@ def proposals(bench: Bench) -> None:
     cfg, images = bench.config("voc"), bench.images(bench.count(12, 12))
     backbone = bench.model(cfg).backbone
     views = FeatureStore(backbone, 0).compute(images, [main_view(cfg)])
-    tokens = [backbone.descriptors(view.data).permute(1, 2, 0).float().cpu().numpy() for (view,) in views]
+    tokens = [backbone.descriptors(view.data) for (view,) in views]
     photos = [np.asarray(photo_of(image)) for image in images]
-    group_patches(tokens[0])
-    ours = seconds(lambda: list(map(group_patches, tokens)), repeats=3) / len(images)
+    grouped_proposals(tokens[0])
+    ours = seconds(lambda: list(map(grouped_proposals, tokens)), repeats=3) / len(images)
     report("grouping", ours, peak_memory())
     search = seconds(lambda: list(map(selective_search, photos))) / len(images)
     report("OpenCV's fast selective search", search, f"{search / ours:.1f}x ours")

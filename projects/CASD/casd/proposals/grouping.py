@@ -1,9 +1,13 @@
 """Proposals from a backbone's patch tokens: merge the most alike neighbours until one region is left."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
+from torch import Tensor
+
+BOXES_PER_MAP = 600
 
 # Ways to price a merge. Each finds objects that the others miss.
 COSINE, WARD, COMPACT = LINKAGES = range(3)
@@ -17,6 +21,13 @@ class Regions(NamedTuple):
     squares: np.ndarray  # (n,): that sum's squared length
     sizes: np.ndarray  # (n,): its number of patches
     boxes: np.ndarray  # (n, 4): its bounds, in patches
+
+
+def grouped_proposals(maps: Sequence[Tensor]) -> np.ndarray:
+    """The distinct boxes that `group_patches` finds in any of the maps (D, h, w), largest first."""
+    groups = (group_patches(one.permute(1, 2, 0).float().cpu().numpy(), BOXES_PER_MAP) for one in maps)
+    boxes = np.unique(np.concatenate(list(groups)), axis=0)
+    return boxes[np.argsort(-(boxes[:, 2:] - boxes[:, :2]).prod(axis=1), kind="stable")]
 
 
 def group_patches(tokens: np.ndarray, limit: int = 800) -> np.ndarray:

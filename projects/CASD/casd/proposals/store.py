@@ -14,12 +14,12 @@ from casd.data.views import main_view, photo_of
 from casd.engine.features import FeatureStore
 from casd.errors import listing
 from casd.proposals.files import read_proposals
-from casd.proposals.grouping import group_patches
+from casd.proposals.grouping import grouped_proposals
 from casd.proposals.selective_search import selective_search
 
 logger = logging.getLogger(__name__)
 
-VERSION = 1  # of what the generators return; part of the cache's path
+VERSION = 2  # of what the generators return; part of the cache's path
 
 
 class ProposalStore:
@@ -56,9 +56,7 @@ class ProposalStore:
             return selective_search(np.asarray(photo_of(image)))
         ready = [view for view in at_hand if view.view == self.view]
         view = (ready or self.features.compute([image], [self.view])[0])[0]
-        return group_patches(
-            self.features.backbone.descriptors(view.data).permute(1, 2, 0).float().cpu().numpy()
-        )
+        return grouped_proposals(self.features.backbone.descriptors(view.data))
 
 
 def proposals_from_file(path: Path, images: Sequence[TaggedImage]) -> dict[Path, Proposals]:

@@ -81,9 +81,9 @@ class SplitBackbone(Backbone):
                     outputs[index] = features
         return outputs
 
-    def descriptors(self, features: Tensor) -> Tensor:
-        """The channels of the prefix's output by which to group patches into proposals."""
-        return features
+    def descriptors(self, features: Tensor) -> list[Tensor]:
+        """Sets of the prefix's channels. Patches are grouped into proposals by each set in turn."""
+        return [features]
 
     def forward(self, features: Tensor) -> list[Tensor]:
         """Each block's output, from the prefix's."""

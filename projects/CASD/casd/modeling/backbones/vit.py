@@ -116,8 +116,9 @@ class ViTBackbone(SplitBackbone):
             size_multiple=patch,
         )
 
-    def descriptors(self, features: Tensor) -> Tensor:
-        return features[: self.prefix.widths[0]]
+    def descriptors(self, features: Tensor) -> list[Tensor]:
+        keys = features.split(self.prefix.widths)[1]  # they find more objects than the tokens do
+        return [keys, keys.split(self.prefix.head_width)[self.prefix.instance_head]]
 
 
 _RENAMES = {

@@ -47,7 +47,8 @@ def fit_class_maps(
         return sampled, torch.from_numpy(present[drawn]).to(sampled.device)
 
     def tag_maps(patches: Patches, tags: tuple[int, ...], smooth: Tensor) -> Tensor:
-        return smooth @ (patches.tokens @ weight + bias)[:, tags].relu()
+        logits = (patches.tokens @ weight + bias)[:, tags]
+        return smooth @ (logits - logits.quantile(0.9, 0).clamp(max=0)).relu()  # a tag always keeps some patches
 
     def own_maps(patches: Patches, tags: tuple[int, ...], smooth: Tensor) -> Tensor:
         return model.posterior(patches, tags)

@@ -10,10 +10,10 @@ from scipy import linalg, ndimage
 from casd.modeling.backbones.vit import Patches
 from casd.modeling.class_maps.maps import ClassMaps
 
-SUPPORT_LEVEL, BOX_LEVEL = 0.25, 0.4  # of a map's peak: the patches that are cut, and the edge of a box
+OBJECT_LEVEL = 0.4  # of a map's peak
 AFFINITY_TEMPERATURE = 0.6
 GAP_PENALTY = 1.0  # on the log-affinity of patches in separate blobs
-MAX_CUT_COST = 2.0
+MAX_CUT_COST = 1.8
 MIN_PATCHES_TO_CUT = 8
 SMALLEST_SHARE = 0.2  # an object beside its class's largest, and a crumb beside its object
 UPSAMPLING = 4
@@ -29,11 +29,7 @@ def find_seeds(model: ClassMaps, patches: Patches, tags: tuple[int, ...]) -> tup
     )
     for tag, probability in enumerate(maps.T):
         heat = probability / max(probability.max(), 1e-30)
-        objects = [
-            members
-            for members in _objects(heat.reshape(patches.grid), attention, tokens)
-            if heat[members].max() > BOX_LEVEL
-        ]
+        objects = list(_objects(heat.reshape(patches.grid), attention, tokens))
         masses = [probability[members].sum() for members in objects]
         for members, mass in zip(objects, masses, strict=True):
             if mass >= SMALLEST_SHARE * max(masses):
@@ -50,8 +46,8 @@ def find_seeds(model: ClassMaps, patches: Patches, tags: tuple[int, ...]) -> tup
 
 def _objects(heat: np.ndarray, attention: np.ndarray, tokens: np.ndarray) -> Iterator[np.ndarray]:
     """The patches of each object in a map."""
-    support = np.flatnonzero(heat > SUPPORT_LEVEL)
-    blob = ndimage.label(heat > SUPPORT_LEVEL)[0].ravel()[support]
+    support = np.flatnonzero(heat > OBJECT_LEVEL)
+    blob = ndimage.label(heat > OBJECT_LEVEL)[0].ravel()[support]
     attention = attention[np.ix_(support, support)]
     affinity = np.exp(
         (attention + attention.T) / (2 * AFFINITY_TEMPERATURE) - GAP_PENALTY * (blob != blob[:, None])
@@ -72,7 +68,7 @@ def _objects(heat: np.ndarray, attention: np.ndarray, tokens: np.ndarray) -> Ite
 
 
 def normalised_cut(affinity: np.ndarray) -> tuple[float, np.ndarray]:
-    """The cheapest cut along the Fiedler vector (Shi and Malik): its cost, and the nodes on its smaller side."""
+    """The cheapest cut along the Fiedler vector (Shi and Malik): its cost, and its smaller side."""
     nodes, degree = len(affinity), affinity.sum(1) + 1e-30
     scale = degree**-0.5
     vector = linalg.eigh(affinity * scale * scale[:, None], subset_by_index=[nodes - 2, nodes - 2])[1][:, 0]
@@ -93,7 +89,7 @@ def _repetition(tokens: np.ndarray, side: np.ndarray) -> float:
 
 def _box(heat: np.ndarray) -> list[float]:
     fine = cv2.resize(heat, None, fx=UPSAMPLING, fy=UPSAMPLING, interpolation=cv2.INTER_LINEAR)
-    pieces = ndimage.label(fine >= min(BOX_LEVEL, fine.max()))[0]
+    pieces = ndimage.label(fine >= min(OBJECT_LEVEL, fine.max()))[0]
     areas = np.bincount(pieces.ravel())[1:]
     ys, xs = np.append(False, areas >= SMALLEST_SHARE * areas.max())[pieces].nonzero()
     height, width = fine.shape
