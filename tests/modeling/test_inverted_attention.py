@@ -35,7 +35,7 @@ def test_matches_the_reference(case, progress, phase):
         features = unpadded(pooled, samples, b, v)
         return plain.inverted_attention(features, classify, groups, *phase[1:3], 0.02).sin().sum()
 
-    targets = Targets(labels, None, None, None, positive, negative)
+    targets = Targets(labels, None, None, None, positive, negative, None)
     logits = InvertedAttention(TRIED, PHASES, 0.02)(
         classify(pooled), pooled, targets, selected, classify, classify, progress, (row_noise, cell_noise)
     )

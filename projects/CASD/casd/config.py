@@ -32,6 +32,8 @@ def add_casd_config(cfg: CfgNode) -> None:
     cfg.INPUT.PHOTOMETRIC_FROM = 1.0
     # Test views in the form of INPUT.VIEWS. Empty: each of TEST.AUG.MIN_SIZES, flipped too if TEST.AUG.FLIP.
     cfg.TEST.AUG.VIEWS = ()
+    # From 0 to 1: the share of a score that a box must earn by matching an object in the class maps.
+    cfg.TEST.CLASS_MAP_AGREEMENT = 0.0
 
     cfg.PROPOSALS = CN()
     # "grouping" or "selective_search". DATASETS.PROPOSAL_FILES_* take its place where given.
@@ -55,7 +57,6 @@ def add_casd_config(cfg: CfgNode) -> None:
     backbone.BLOCK_CHANNELS = 64
     backbone.NUM_BLOCKS = 2
     backbone.DROPOUT = 0.1
-    backbone.USE_KEYS = False
     # The head of the last block, from 0, whose attention stays within one object. It depends on the weights.
     backbone.INSTANCE_HEAD = 1
     # VGGBackbone: drop pool4 and dilate conv5, for stride 8. Or freeze every convolution.
@@ -97,6 +98,8 @@ def add_casd_config(cfg: CfgNode) -> None:
     refine.BAG_LOSS = False
     # 0: no box regression.
     refine.BOX_WEIGHT = 0.0
+    # Proposals from this IoU are regressed too, not only the positives.
+    refine.BOX_IOU = 1.0
     # Regress toward the mean of a seed's positives, not the seed.
     refine.REGRESS_TO_MEAN = False
     # The branches averaged at test time, from 1. Empty: all.

@@ -3,6 +3,7 @@
 Boxes are float32, continuous, 0-based x1, y1, x2, y2, in the pixels of the upright photo.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -46,3 +47,11 @@ class Detections:
     boxes: np.ndarray  # (n, 4)
     classes: np.ndarray  # (n,) int64
     scores: np.ndarray  # (n,) float32
+
+
+def tag_matrix(images: Sequence[TaggedImage], num_classes: int) -> np.ndarray:
+    """(images, classes), true where the image has the tag."""
+    tagged = np.zeros((len(images), num_classes), bool)
+    for row, image in zip(tagged, images, strict=True):
+        row[list(image.tags)] = True
+    return tagged

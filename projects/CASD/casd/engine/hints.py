@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from casd.data.dataset import TaggedImage
+from casd.data.dataset import TaggedImage, tag_matrix
 from casd.data.sample import Hints, ViewInput, send
 from casd.data.views import View, place_boxes
 from casd.engine.distributed import from_main, share
 from casd.modeling import context
-from casd.modeling.backbones.vit import Patches, ViTBackbone
-from casd.modeling.class_maps import find_seeds, fit_class_maps
+from casd.modeling.class_maps import fit_class_maps
 from casd.modeling.meta_arch import WeaklySupervisedDetector
 from casd.modeling.precision import autocast
 from casd.parallel import spread
@@ -43,22 +42,23 @@ def _for_each(images: Sequence[TaggedImage], label: str, function: Callable[[Tag
 
 
 def class_map_hints(inputs: StageInputs) -> list[Hints]:
-    class_maps, backbone = inputs.model.class_maps, inputs.model.backbone
-    assert class_maps is not None and isinstance(backbone, ViTBackbone)
-
-    def read(image: TaggedImage) -> Patches:
-        return backbone.prefix.patches(inputs.features_of(image).data)
+    model, class_maps = inputs.model, inputs.model.class_maps
+    assert class_maps is not None
 
     def fit() -> dict[str, Tensor]:
-        fit_class_maps(class_maps, inputs.images, read, inputs.draws, inputs.seed)
+        fit_class_maps(
+            class_maps,
+            inputs.images,
+            lambda image: model.patches(inputs.features_of(image)),
+            inputs.draws,
+            inputs.seed,
+        )
         return {name: tensor.cpu() for name, tensor in class_maps.state_dict().items()}
 
-    def hints(image: TaggedImage) -> Hints:
-        fractions, weights = find_seeds(class_maps, read(image), image.tags)
-        return Hints(fractions * np.array([image.width, image.height] * 2, np.float32), weights)
-
     class_maps.load_state_dict(from_main(fit))
-    return _for_each(inputs.images, "Seeds", hints)
+    return _for_each(
+        inputs.images, "Seeds", lambda image: model.map_objects(image, inputs.features_of(image), image.tags)
+    )
 
 
 def context_hints(inputs: StageInputs) -> list[Hints]:
@@ -86,8 +86,8 @@ def context_hints(inputs: StageInputs) -> list[Hints]:
 
     sampled = [inputs.images[i] for i in rng.permutation(len(inputs.images))[: context.MAX_IMAGES]]
     means = torch.stack(_for_each(sampled, "Context features", examples))
-    tags, num_classes = [image.tags for image in sampled], inputs.model.roi_heads.num_classes
-    classifier = from_main(lambda: context.fit_classifier(means, tags, num_classes, inputs.draws, rng))
+    present = torch.from_numpy(tag_matrix(sampled, inputs.model.roi_heads.num_classes)).float()
+    classifier = from_main(lambda: context.fit_classifier(means, present, inputs.draws, rng))
     return _for_each(inputs.images, "Context scores", hints)
 
 

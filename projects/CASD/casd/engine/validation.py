@@ -54,5 +54,7 @@ def check_config(cfg: CfgNode) -> None:
         raise InputError("MODEL.REFINE.WEIGHTS needs a weight for each of MODEL.REFINE.MINERS.")
     if not set(refine.TEST_BRANCHES) <= set(range(1, len(refine.MINERS) + 1)):
         raise InputError(f"MODEL.REFINE.TEST_BRANCHES counts from 1 to {len(refine.MINERS)}.")
-    if refine.MINE_REGRESSED_BOXES and not cfg.MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG:
-        raise InputError("MODEL.REFINE.MINE_REGRESSED_BOXES needs MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG.")
+    if (
+        refine.MINE_REGRESSED_BOXES or refine.BOX_IOU < 1
+    ) and not cfg.MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG:
+        raise InputError("MODEL.REFINE.MINE_REGRESSED_BOXES and BOX_IOU need CLS_AGNOSTIC_BBOX_REG.")

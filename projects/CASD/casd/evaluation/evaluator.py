@@ -7,12 +7,12 @@ from statistics import fmean
 
 import numpy as np
 
-from casd.data.dataset import Dataset, Detections, Metric
+from casd.data.dataset import Dataset, Detections, Metric, tag_matrix
 from casd.evaluation.breakdown import error_breakdown
 from casd.evaluation.coco import coco_ap
 from casd.evaluation.overlaps import by_class, detection_rows, object_rows
 from casd.evaluation.results import ClassResult, Evaluation
-from casd.evaluation.tags import best_scores, tag_ap, tag_matrix
+from casd.evaluation.tags import best_scores, tag_ap
 from casd.evaluation.voc import corloc, voc_ap
 
 

@@ -4,15 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from casd.data.dataset import Detections, TaggedImage
-
-
-def tag_matrix(images: Sequence[TaggedImage], num_classes: int) -> np.ndarray:
-    """(images, classes), true where the image has the tag."""
-    tagged = np.zeros((len(images), num_classes), bool)
-    for row, image in zip(tagged, images, strict=True):
-        row[list(image.tags)] = True
-    return tagged
+from casd.data.dataset import Detections
 
 
 def best_scores(detections: Sequence[Detections], num_classes: int) -> np.ndarray:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from casd.data.dataset import Detections, TaggedImage
-from casd.evaluation.tags import best_scores, tag_curve, tag_matrix
+from casd.data.dataset import Detections, TaggedImage, tag_matrix
+from casd.evaluation.tags import best_scores, tag_curve
 
 DEFAULT_THRESHOLD = 0.3  # where the tags say nothing
 

@@ -1,7 +1,5 @@
 """CAP's context classifier: how visible a class still is with a box hidden."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -23,21 +21,16 @@ def outside_means(features: Tensor, boxes: Tensor) -> Tensor:
     return (features.sum((1, 2)) - inside) / features[0].numel()
 
 
-def fit_classifier(
-    means: Tensor, tags: Sequence[tuple[int, ...]], num_classes: int, draws: int, rng: np.random.Generator
-) -> nn.Linear:
-    """A linear classifier from `means` (images, boxes, D) to their images' tags."""
-    classifier = nn.Linear(means.shape[-1], num_classes)
+def fit_classifier(means: Tensor, present: Tensor, draws: int, rng: np.random.Generator) -> nn.Linear:
+    """A linear classifier from `means` (images, boxes, D) to their images' tags (images, C)."""
+    classifier = nn.Linear(means.shape[-1], present.shape[-1])
     nn.init.zeros_(classifier.weight)
     nn.init.zeros_(classifier.bias)
-    present = torch.zeros(len(tags), 1, num_classes)
-    for row, image_tags in zip(present, tags, strict=True):
-        row[0, list(image_tags)] = 1
     optimizer = torch.optim.Adam(classifier.parameters(), 1e-3)
     for _ in range(max(1, round(draws * STEPS_PER_DRAW))):
         rows = rng.integers(len(means), size=IMAGES_PER_STEP)
         logits = classifier(means[rows])
         optimizer.zero_grad()
-        F.binary_cross_entropy_with_logits(logits, present[rows].expand_as(logits)).backward()
+        F.binary_cross_entropy_with_logits(logits, present[rows, None].expand_as(logits)).backward()
         optimizer.step()
     return classifier

@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 
 from casd.data.sample import ViewInput
-from casd.modeling.backbones import ViTBackbone
 from casd.modeling.distillation import channel_means
 from casd.modeling.meta_arch import WeaklySupervisedDetector
 from casd.modeling.precision import autocast
@@ -30,8 +29,8 @@ def explain(model: WeaklySupervisedDetector, views: Sequence[ViewInput], label: 
     attention = (attention - attention.min()) / (attention.max() - attention.min()).clamp(min=1e-6)
 
     maps = {}
-    if model.class_maps and isinstance(model.backbone, ViTBackbone):
-        patches = model.backbone.prefix.patches(views[0].data)
+    if model.class_maps:
+        patches = model.patches(views[0])
         maps["class map"] = upright(model.class_maps(patches, (label,)).view(1, 1, *patches.grid), views[0])
     for view, row in zip(views, attention, strict=True):
         maps[f"view {view.view.short_side}{', flipped' if view.flipped else ''}"] = row[-1]

@@ -10,12 +10,14 @@ from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY, ROI_HEADS_REGISTRY, build_backbone
 from torch import Tensor, nn
 
-from casd.data.dataset import Detections
-from casd.data.sample import Batch, Sample, ViewInput, collate, send
+from casd.data.dataset import Detections, TaggedImage
+from casd.data.sample import Batch, Hints, Sample, ViewInput, collate, send
+from casd.data.views import place_boxes
 from casd.errors import InputError
 from casd.modeling import distillation
 from casd.modeling.backbones import SplitBackbone, ViTBackbone
-from casd.modeling.class_maps import ClassMaps
+from casd.modeling.backbones.vit import Patches
+from casd.modeling.class_maps import ClassMaps, agree, find_seeds, likely_classes
 from casd.modeling.postprocessing import Postprocessor
 from casd.modeling.precision import autocast, compute_dtype
 from casd.modeling.regions import RegionPooler
@@ -32,6 +34,7 @@ class WeaklySupervisedDetector(nn.Module):
         pooler: RegionPooler,
         roi_heads: CASDROIHeads,
         postprocessor: Postprocessor,
+        agreement: float,
         dtype: torch.dtype,
     ) -> None:
         super().__init__()
@@ -40,6 +43,7 @@ class WeaklySupervisedDetector(nn.Module):
         self.pooler = pooler
         self.roi_heads = roi_heads
         self.postprocessor = postprocessor
+        self.agreement = agreement
         self.class_maps = None
         if any(miner.hints == "class_maps" for miner in roi_heads.miners):
             if not isinstance(backbone, ViTBackbone):
@@ -65,6 +69,7 @@ class WeaklySupervisedDetector(nn.Module):
             "postprocessor": Postprocessor(
                 heads.SCORE_THRESH_TEST, heads.NMS_THRESH_TEST, cfg.TEST.DETECTIONS_PER_IMAGE
             ),
+            "agreement": cfg.TEST.CLASS_MAP_AGREEMENT,
             "dtype": compute_dtype(cfg.MODEL.PRECISION, torch.device(cfg.MODEL.DEVICE)),
         }
 
@@ -95,14 +100,30 @@ class WeaklySupervisedDetector(nn.Module):
             features = self._features([sample.views[v] for sample in samples])
             regions = self.pooler(self.backbone, features, view, attend=False)
             predictions.append(self.roi_heads(regions, view, self._embed)._replace(features=None))
-        all_boxes, all_scores = self.roi_heads.scored_boxes(predictions, batch)
+        # What is left is many small steps for each image, which a GPU would only wait for.
+        all_boxes, all_scores = (part.cpu() for part in self.roi_heads.scored_boxes(predictions, batch))
         detections = []
         for sample, boxes, scores in zip(samples, all_boxes, all_scores, strict=True):
-            rows = len(sample.proposals.boxes)
-            detections.append(
-                self.postprocessor(boxes[:rows], scores[:rows], sample.image.tags if only_tagged else None)
-            )
+            rows, tags = len(sample.proposals.boxes), sample.image.tags if only_tagged else None
+            boxes, scores = boxes[:rows], scores[:rows]
+            if self.class_maps and self.agreement:
+                likely = likely_classes(scores) if tags is None else tags
+                objects, weights = map(
+                    torch.from_numpy, self.map_objects(sample.image, sample.views[0], likely)
+                )
+                boxes, scores = agree(boxes, scores, likely, objects, weights, self.agreement)
+            detections.append(self.postprocessor(boxes, scores, tags))
         return detections
+
+    def patches(self, view: ViewInput) -> Patches:
+        assert isinstance(self.backbone, ViTBackbone)
+        return self.backbone.prefix.patches(self._features([view])[0])
+
+    def map_objects(self, image: TaggedImage, view: ViewInput, tags: tuple[int, ...]) -> Hints:
+        """The objects that the class maps show for these tags, in the photo's pixels."""
+        assert self.class_maps is not None
+        fractions, weights = find_seeds(self.class_maps, self.patches(view), tags)
+        return Hints(place_boxes(fractions, (1, 1), (image.width, image.height), view.flipped), weights)
 
     def _features(self, views: Sequence[ViewInput]) -> list[Tensor]:
         features = self.backbone.frozen_features([view.data for view in views])

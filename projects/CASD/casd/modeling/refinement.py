@@ -19,9 +19,10 @@ class Targets(NamedTuple):
     labels: Tensor  # (B, N); the background is class C
     weights: Tensor  # (B, N)
     seed_rows: Tensor  # (B, N), the row of each proposal's seed
-    boxes: Tensor  # (B, N, 4), where each positive should move
+    boxes: Tensor  # (B, N, 4), where each should move
     positive: Tensor  # (B, N) bool
     negative: Tensor  # (B, N) bool
+    regressed: Tensor  # (B, N) bool
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Assigner:
     negative_iou: tuple[float, float] = (0.0, 0.5)
     weight_by_seed: bool = True
     regress_to_mean: bool = False
+    box_iou: float = 1.0
 
     def __call__(self, batch: Batch, seeds: Seeds, seed_boxes: Tensor) -> Targets:
         is_seed = seeds.tag >= 0
@@ -56,6 +58,7 @@ class Assigner:
             boxes=seed_boxes.take_along_dim(rows[..., None], 1),
             positive=positive,
             negative=negative,
+            regressed=positive | (iou >= self.box_iou),
         )
 
 
@@ -106,8 +109,8 @@ def _log_bag_mean(log_p: Tensor, bag: Tensor, members: Tensor) -> Tensor:
 
 
 def box_loss(deltas: Tensor, wanted: Tensor, targets: Targets, selected: Tensor, beta: float) -> Tensor:
-    """Smooth L1 between the positives' `deltas` (B, V, N, 1 or C, 4) and the `wanted` ones (B, N, 4)."""
+    """Smooth L1 between regressed rows' `deltas` (B, V, N, 1 or C, 4) and the `wanted` ones (B, N, 4)."""
     column = targets.labels.clamp(max=deltas.shape[-2] - 1)
     deltas = deltas.take_along_dim(column[:, None, :, None, None], -2)[..., 0, :]
     errors = F.smooth_l1_loss(deltas, wanted[:, None].expand_as(deltas), beta=beta, reduction="none").sum(-1)
-    return mean_over(errors * (targets.weights * targets.positive)[:, None], selected)
+    return mean_over(errors * (targets.weights * targets.regressed)[:, None], selected)

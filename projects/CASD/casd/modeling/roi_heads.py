@@ -137,6 +137,7 @@ class CASDROIHeads(ROIHeads):
                 refine.NEGATIVE_IOU,
                 refine.WEIGHT_BY_SEED,
                 refine.REGRESS_TO_MEAN,
+                refine.BOX_IOU,
             ),
             "inverted_attention": InvertedAttention(inverted.TRIED, phases, inverted.MIN_DROP)
             if inverted.ENABLED

@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-from casd.data.dataset import Dataset, Detections, TaggedImage
+from casd.data.dataset import Dataset, Detections, TaggedImage, tag_matrix
 from casd.data.images import read_image
-from casd.evaluation.tags import best_scores, tag_matrix
+from casd.evaluation.tags import best_scores
 from casd.progress import progress
 
 # Given an image and a class: maps in [0, 1] that cover the whole upright image, by caption.

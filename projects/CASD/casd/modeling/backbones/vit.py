@@ -68,7 +68,7 @@ class LastBlock(nn.Module):
 
 
 class Projection(nn.Conv2d):
-    """A 1 x 1 convolution of the first `in_channels`, with whole channels dropped out."""
+    """A 1 x 1 convolution of the first `in_channels`: the tokens and keys. Whole channels drop out."""
 
     def __init__(self, in_channels: int, channels: int, dropout: float) -> None:
         super().__init__(in_channels, channels, 1)
@@ -105,7 +105,7 @@ class ViTBackbone(SplitBackbone):
                 f"MODEL.BACKBONE.INSTANCE_HEAD: {spec.ARCHITECTURE} has no head {spec.INSTANCE_HEAD}."
             )
         prefix = LastBlock(vit, spec.INSTANCE_HEAD)
-        projection = Projection(vit.embed_dim * (2 if spec.USE_KEYS else 1), channels, spec.DROPOUT)
+        projection = Projection(2 * vit.embed_dim, channels, spec.DROPOUT)
         super().__init__(
             prefix=prefix,
             prefix_shape=(sum(prefix.widths), patch),

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from casd.data.dataset import TaggedImage
+from casd.data.dataset import TaggedImage, tag_matrix
 from casd.modeling.backbones.vit import Patches
 from casd.modeling.class_maps.maps import ClassMaps, smoother, to_unit_peak
 from casd.parallel import operator_threads, spread
@@ -32,9 +32,7 @@ def fit_class_maps(
 ) -> None:
     """`draws` is how many images the main training will see. A very short run gets a short stage."""
     rng = np.random.default_rng(seed)
-    present = np.zeros((len(images), len(model.bias) - 1), np.float32)
-    for row, image in zip(present, images, strict=True):
-        row[list(image.tags)] = 1
+    present = tag_matrix(images, len(model.bias) - 1).astype(np.float32)
     # Half of the draws are balanced over the classes, so that rare ones are learnt.
     chance = 1 / len(images) + (present / present.sum(0).clip(1)).mean(1, dtype=np.float64)
     rows = np.sort(np.argsort(rng.exponential(size=len(images)) / chance)[: min(MAX_IMAGES, draws)])
@@ -48,7 +46,8 @@ def fit_class_maps(
 
     def tag_maps(patches: Patches, tags: tuple[int, ...], smooth: Tensor) -> Tensor:
         logits = (patches.tokens @ weight + bias)[:, tags]
-        return smooth @ (logits - logits.quantile(0.9, 0).clamp(max=0)).relu()  # a tag always keeps some patches
+        floor = logits.quantile(0.9, 0).clamp(max=0)  # so that every tag keeps some patches
+        return smooth @ (logits - floor).relu()
 
     def own_maps(patches: Patches, tags: tuple[int, ...], smooth: Tensor) -> Tensor:
         return model.posterior(patches, tags)

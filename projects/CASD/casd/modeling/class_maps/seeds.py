@@ -22,26 +22,24 @@ UPSAMPLING = 4
 @torch.no_grad()
 def find_seeds(model: ClassMaps, patches: Patches, tags: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Boxes (n, 4) as fractions of the image, and their weights (n, T), which are 0 for the other tags."""
-    boxes, weights = [], []
-    maps, attention, tokens = (
-        tensor.cpu().numpy()
-        for tensor in (model(patches, tags), patches.instance_attention(), patches.tokens)
-    )
-    for tag, probability in enumerate(maps.T):
+    if not tags:
+        return np.zeros((0, 4), np.float32), np.zeros((0, 0), np.float32)
+    maps = model(patches, tags).cpu().numpy()
+    attention, tokens = patches.instance_attention().cpu().numpy(), patches.tokens.cpu().numpy()
+    boxes, columns, weights = [], [], []
+    for column, probability in enumerate(maps.T):
         heat = probability / max(probability.max(), 1e-30)
         objects = list(_objects(heat.reshape(patches.grid), attention, tokens))
-        masses = [probability[members].sum() for members in objects]
-        for members, mass in zip(objects, masses, strict=True):
-            if mass >= SMALLEST_SHARE * max(masses):
+        masses = np.array([probability[members].sum() for members in objects])
+        for members, share in zip(objects, masses / masses.max(initial=1e-30), strict=True):
+            if share >= SMALLEST_SHARE:
                 own = np.zeros_like(heat)
                 own[members] = heat[members]
                 boxes.append(_box(own.reshape(patches.grid)))
-                weights.append(
-                    np.eye(len(tags))[tag] * probability[members].max() * np.sqrt(mass / max(masses))
-                )
-    return np.array(boxes, np.float32).reshape(-1, 4), np.array(weights, np.float32).reshape(
-        len(boxes), len(tags)
-    )
+                columns.append(column)
+                weights.append(probability[members].max() * np.sqrt(share))
+    by_tag = np.eye(len(tags), dtype=np.float32)[columns] * np.array(weights, np.float32)[:, None]
+    return np.array(boxes, np.float32).reshape(-1, 4), by_tag
 
 
 def _objects(heat: np.ndarray, attention: np.ndarray, tokens: np.ndarray) -> Iterator[np.ndarray]:
