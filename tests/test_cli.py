@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -143,6 +144,7 @@ def test_label_boxes_every_tag_and_nothing_else(run, scenes, tmp_path):
     ]
 
 
+@pytest.mark.skipif(not hasattr(cv2, "ximgproc"), reason="this OpenCV has no selective search")
 def test_proposals_are_computed_and_converted(scenes, tmp_path):
     table = tmp_path / "tags.csv"
     table.write_text("image,tags\nscene_0001.jpg,cat\n")

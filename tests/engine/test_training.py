@@ -151,3 +151,18 @@ def test_context_scores_are_prepared_for_cap(scenes, tmp_path, device):
         assert len(seeds) == 0
         assert visible.shape[1] == len(image.tags)
         assert ((visible > 0) & (visible < 1)).all()
+
+
+def test_a_file_that_no_run_wrote_is_not_replaced(scenes, tmp_path):
+    (tmp_path / "config.yaml").write_text("mine")
+    with pytest.raises(InputError, match=r"would replace config\.yaml"):
+        run(scenes, tmp_path)
+    assert (tmp_path / "config.yaml").read_text() == "mine"
+
+
+def test_one_class_trains_given_negatives(scenes, tmp_path):
+    table = tmp_path / "tags.csv"
+    table.write_text(f"image,tags\n{scenes.parent}/scene_0001.jpg,cat\n{scenes.parent}/scene_0002.jpg,\n")
+    folder = run(table, tmp_path / "run")
+    assert checkpoints.read(folder)["classes"] == ["cat"]
+    assert 0.01 < losses(folder)[0]["loss_mil"] < 1

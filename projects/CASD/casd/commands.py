@@ -13,6 +13,7 @@ from casd.data.dataset import Detections, TaggedImage
 from casd.data.images import find_images, image_size
 from casd.data.views import photo_of
 from casd.engine.predictor import Predictor
+from casd.engine.run_folder import CONFIG_FILE
 from casd.errors import Failure, InputError, listing
 from casd.files import atomic_write
 from casd.limits import MAX_PROPOSALS
@@ -28,15 +29,16 @@ def train(args: Namespace) -> None:
     from casd.engine.scoring import Split, configured_splits
     from casd.engine.solver import fit_schedule
 
-    saved = args.out / training.CONFIG_FILE
+    saved = args.out / CONFIG_FILE
     continuing = args.resume and args.config is None and saved.is_file()
     cfg = read_config(str(saved) if continuing else args.config or DEFAULT_CONFIG)
     dataset = load_dataset(args.data, args.images)
-    if not continuing:
+    if continuing:
+        cfg.MODEL.DEVICE = default_config().MODEL.DEVICE  # the run may have moved
+    else:
         if args.config is None or args.config in shipped_configs():
             fit_schedule(cfg.SOLVER, len(dataset.images))
         cfg.DATASETS.TEST = cfg.DATASETS.PROPOSAL_FILES_TEST = ()
-    cfg.MODEL.DEVICE = default_config().MODEL.DEVICE if continuing else cfg.MODEL.DEVICE
     override(cfg, args.settings)
     cfg.OUTPUT_DIR, cfg.DATASETS.TRAIN = str(args.out), (args.data,)
     tests = configured_splits(cfg, "TEST")

@@ -1,7 +1,8 @@
 """The failures that users can act on, and how entry points report them."""
 
+import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -20,10 +21,21 @@ class Stopped(Failure):
 
 
 @contextmanager
+def handling_stop_signals(handler: Callable[..., object]) -> Iterator[None]:
+    before = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)
+
+
+@contextmanager
 def explaining_failures() -> Iterator[None]:
     """Turn what the machine can do to a run into a `Failure` that says what to do."""
     try:
-        yield
+        with handling_stop_signals(signal.default_int_handler):
+            yield
     except KeyboardInterrupt:
         raise Stopped("Stopped.") from None
     except (MemoryError, RuntimeError) as error:

@@ -7,7 +7,17 @@ from tqdm import tqdm
 
 T = TypeVar("T")
 
+_hidden = False
+
+
+def hide_progress() -> None:
+    """For a process that shares its terminal with the one that shows the bars."""
+    global _hidden
+    _hidden = True
+
 
 def progress(items: Iterable[T], label: str, total: int | None = None, unit: str = "image") -> Iterable[T]:
     """Show a bar with the time remaining, once the work has lasted a second."""
-    return tqdm(items, desc=label, total=total, unit=unit, delay=1, mininterval=1, dynamic_ncols=True)
+    return tqdm(
+        items, desc=label, total=total, unit=unit, delay=1, mininterval=1, dynamic_ncols=True, disable=_hidden
+    )

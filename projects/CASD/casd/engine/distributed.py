@@ -1,11 +1,9 @@
 """Starting a process for each GPU, and sharing work among them."""
 
 import os
-import signal
 import socket
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from multiprocessing.queues import SimpleQueue
 from typing import TypeVar
@@ -16,7 +14,8 @@ from detectron2.utils import comm
 
 from casd import compat
 from casd.allocator import keep_freed_memory
-from casd.errors import Failure, InputError, explaining_failures
+from casd.errors import Failure, InputError, explaining_failures, handling_stop_signals
+from casd.progress import hide_progress
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -82,6 +81,8 @@ def _work(
 ) -> None:
     torch.set_num_threads(threads)
     keep_freed_memory()
+    if rank:
+        hide_progress()
     compat.silence_telemetry()
     try:
         with explaining_failures():
@@ -97,16 +98,6 @@ def _work(
 def _free_local_url() -> str:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
-
-
-@contextmanager
-def handling_stop_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
-    before = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, previous in before.items():
-            signal.signal(number, previous)
 
 
 def share(work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T]) -> list[R]:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from detectron2.utils import comm
 
+from casd.engine.run_folder import LOG_FILE
+
 
 @contextmanager
 def logging_to(folder: Path, verbose: bool) -> Iterator[None]:
@@ -16,7 +18,7 @@ def logging_to(folder: Path, verbose: bool) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         terminal, file = (
             logging.StreamHandler(sys.stdout),
-            logging.FileHandler(folder / "log.txt", encoding="utf-8"),
+            logging.FileHandler(folder / LOG_FILE, encoding="utf-8"),
         )
         terminal.setLevel(logging.INFO if verbose else logging.WARNING)
         file.setFormatter(logging.Formatter("[%(asctime)s %(name)s] %(message)s", "%m/%d %H:%M:%S"))

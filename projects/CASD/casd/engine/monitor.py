@@ -19,12 +19,11 @@ from torch import Tensor
 from casd.data.dataset import Detections
 from casd.data.sample import Sample
 from casd.data.views import photo_of
+from casd.engine.run_folder import METRICS_FILE
 from casd.errors import Failure, listing
 from casd.files import write_text
 from casd.modeling.roi_heads import Mined
 from casd.reporting.pictures import draw
-
-METRICS_FILE = "metrics.json"
 
 
 class Monitor:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from casd.cache import content_key
@@ -53,13 +52,13 @@ def fill_caches(images: Sequence[TaggedImage], views: Sequence[View], proposals:
     comm.synchronize()
 
 
-def prepare_hints(cfg: CfgNode, inputs: StageInputs, data: str) -> Sequence[Hints | None]:
+def prepare_hints(folder: Path, inputs: StageInputs, data: str) -> Sequence[Hints | None]:
     """Run the stage that the miners ask for, unless the run folder holds its result."""
     model = inputs.model
     stage = next((miner.hints for miner in model.roi_heads.miners if miner.hints), None)
     if stage is None:
         return [None] * len(inputs.images)
-    path = Path(cfg.OUTPUT_DIR) / HINTS_FILE
+    path = folder / HINTS_FILE
     key = repr([stage, data, inputs.seed, inputs.draws, inputs.view, inputs.proposals.features.fingerprint])
     saved = from_main(lambda: _saved_hints(path, key))
     if saved is None:

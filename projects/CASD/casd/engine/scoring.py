@@ -22,6 +22,7 @@ from casd.engine.distributed import Cluster
 from casd.engine.features import FeatureStore
 from casd.engine.logs import logging_to
 from casd.engine.predictor import Predictor
+from casd.engine.run_folder import REPORT_FILE, RESULTS_FILE
 from casd.engine.validation import check_config
 from casd.errors import InputError, listing
 from casd.evaluation import evaluate
@@ -87,9 +88,9 @@ def publish(
     if not comm.is_main_process():
         return {}
     evaluation = evaluate(split.dataset, detections)
-    write_text(folder / "results.json", json.dumps(evaluation.as_json(), indent=1))
+    write_text(folder / RESULTS_FILE, json.dumps(evaluation.as_json(), indent=1))
     write_report(
-        folder / "report.html",
+        folder / REPORT_FILE,
         title=split.name if losses else Path(split.name).name,
         dataset=split.dataset,
         detections=detections,
@@ -99,13 +100,13 @@ def publish(
         explain=predictor.explain,
     )
     heading = f"Scores on {split.name} ({len(split.dataset.images)} images)"
-    summary = f"{heading}:\n{evaluation.table()}\nReport: {folder / 'report.html'}"
+    summary = f"{heading}:\n{evaluation.table()}\nReport: {folder / REPORT_FILE}"
     logger.info(summary)
     if losses is None:  # so that the line which scripts look for is never about the training images
         print_csv_format({"bbox": evaluation.metrics})
     if not verbose:
         means = ", ".join(f"{name} {value:.1f}" for name, value in evaluation.metrics.items())
-        print(f"{heading}: {means}\nReport: {folder / 'report.html'}" if losses else f"\n{summary}")
+        print(f"{heading}: {means}\nReport: {folder / REPORT_FILE}" if losses else f"\n{summary}")
     return evaluation.metrics
 
 

@@ -14,10 +14,9 @@ from torch import Tensor
 from casd import compat
 from casd.data.sample import Sample
 from casd.engine import checkpoints
-from casd.engine.distributed import handling_stop_signals
 from casd.engine.monitor import Monitor
 from casd.engine.solver import build_optimizer, learning_rate
-from casd.errors import Failure, Stopped
+from casd.errors import Failure, Stopped, handling_stop_signals
 from casd.modeling.meta_arch import WeaklySupervisedDetector
 from casd.modeling.roi_heads import Mined
 from casd.parallel import chunks
