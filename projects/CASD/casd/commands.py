@@ -107,7 +107,7 @@ def evaluate(args: Namespace) -> None:
     from casd.engine.scoring import Split, results_folder, score
 
     split = Split(args.data, load_dataset(args.data, args.images, split="val"))
-    predictor = Predictor.load(args.run)
+    predictor = Predictor.load(args.run, cached=True)
     folder = args.out or results_folder(args.run if args.run.is_dir() else args.run.parent, split)
     score(predictor, split.with_classes(predictor.classes), folder, verbose=False)
 
@@ -115,7 +115,7 @@ def evaluate(args: Namespace) -> None:
 def label(args: Namespace) -> None:
     dataset = load_dataset(args.data, args.images)
     check_destination(args.format, args.out, dataset)
-    predictor = Predictor.load(args.run)
+    predictor = Predictor.load(args.run, cached=True)
     dataset = with_classes(dataset, predictor.classes)
     detections = predictor.detect(dataset.images, only_tagged=True)
     count = export_labels(args.format, args.out, dataset, detections, predictor.thresholds)

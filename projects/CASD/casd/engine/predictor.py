@@ -51,12 +51,13 @@ class Predictor:
         self.proposals = ProposalStore(cfg, self.features, limit, cached=cache is not None)
 
     @classmethod
-    def load(cls, run: Path) -> Self:
+    def load(cls, run: Path, cached: bool = False) -> Self:
+        """`cached` suits data sets, which are met again; photos seen once would only fill the disk."""
         checkpoint = checkpoints.read(run)
         cfg, classes = checkpoints.config_of(checkpoint), checkpoint["classes"]
-        return cls(
-            cfg, checkpoints.restore_model(cfg, checkpoint, classes), classes, checkpoint.get("thresholds")
-        )
+        model = checkpoints.restore_model(cfg, checkpoint, classes)
+        cache = FeatureStore(model.backbone, cfg.MODEL.BACKBONE.CACHE_GB) if cached else None
+        return cls(cfg, model, classes, checkpoint.get("thresholds"), cache)
 
     def __call__(self, image: str | Path | Image.Image | np.ndarray) -> Instances:
         """The best detections in a file, a PIL image, or a uint8 BGR array such as `cv2.imread` gives."""

@@ -91,7 +91,7 @@ def publish(
     write_text(folder / RESULTS_FILE, json.dumps(evaluation.as_json(), indent=1))
     write_report(
         folder / REPORT_FILE,
-        title=split.name if losses else Path(split.name).name,
+        title=f"{'Training' if losses else 'Evaluation'}: {Path(split.name).name}",
         dataset=split.dataset,
         detections=detections,
         evaluation=evaluation,

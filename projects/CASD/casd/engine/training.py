@@ -193,7 +193,7 @@ class Run:
         detections = self.predictor.detect(seen.images)
         self.predictor.thresholds = display_thresholds(seen.images, detections, len(seen.classes))
         self.trainer.save(self.steps.stop - 1, thresholds=self.predictor.thresholds)
-        split, losses = Split("training images", seen), self.folder / METRICS_FILE
+        split, losses = Split("the training images", seen), self.folder / METRICS_FILE
         scoring.publish(self.predictor, split, detections, self.folder, self.verbose, losses)
 
     def score_tests(self) -> None:
