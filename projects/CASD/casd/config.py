@@ -17,7 +17,7 @@ CN = CfgNode
 
 
 def add_casd_config(cfg: CfgNode) -> None:
-    """Add this project's keys. The stock keys that it reads are all set in configs/base.yaml."""
+    """Add this project's keys. configs/base.yaml changes the stock defaults that are wrong for it."""
     silence_telemetry()
     cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
     # "bfloat16", "float32", or "auto": bfloat16 where the hardware has it.
@@ -30,8 +30,7 @@ def add_casd_config(cfg: CfgNode) -> None:
     cfg.INPUT.SIZE_IS_LONG_SIDE = False
     # Colour jitter starts after this share of training.
     cfg.INPUT.PHOTOMETRIC_FROM = 1.0
-    # Test views in the form of INPUT.VIEWS. Empty: each of TEST.AUG.MIN_SIZES, flipped too if TEST.AUG.FLIP.
-    cfg.TEST.AUG.VIEWS = ()
+
     # From 0 to 1: the share of a score that a box must earn by matching an object in the class maps.
     cfg.TEST.CLASS_MAP_AGREEMENT = 0.0
 

@@ -66,6 +66,11 @@ class Batch(NamedTuple):
     hints: Tensor  # (B, N, T)
     extent: Tensor  # (B, 1, 4) width, height, width, height
 
+    @property
+    def eligible(self) -> Tensor:
+        """(B, N, T) bool: a real proposal and a real tag."""
+        return self.is_proposal[..., None] & self.is_tag[:, None]
+
 
 def collate(samples: Sequence[Sample], device: torch.device) -> Batch:
     rows = []

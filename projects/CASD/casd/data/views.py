@@ -72,8 +72,8 @@ def inference_views(cfg: CfgNode) -> list[View]:
     if not aug.ENABLED:
         return [main_view(cfg)]
     flips = (False, True) if aug.FLIP else (False,)
-    every = [(index, flipped) for index in range(len(aug.MIN_SIZES)) for flipped in flips]
-    return arrange(aug.VIEWS or every, _scales(cfg, aug.MIN_SIZES, aug.MAX_SIZE))
+    scales = _scales(cfg, aug.MIN_SIZES, aug.MAX_SIZE)
+    return [scale._replace(flipped=flipped) for scale in scales for flipped in flips]
 
 
 @dataclass(frozen=True, kw_only=True)

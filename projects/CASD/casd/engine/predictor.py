@@ -18,13 +18,12 @@ from casd.engine import checkpoints
 from casd.engine.distributed import share
 from casd.engine.features import FeatureStore
 from casd.errors import InputError
+from casd.evaluation.thresholds import DEFAULT_THRESHOLD
 from casd.modeling.explanations import explain
 from casd.modeling.meta_arch import WeaklySupervisedDetector
 from casd.parallel import spread
 from casd.progress import progress
 from casd.proposals.store import ProposalStore
-
-UNFINISHED_THRESHOLD = 0.3  # for a checkpoint from before the end of training, which has none of its own
 
 
 class Predictor:
@@ -44,7 +43,7 @@ class Predictor:
     ) -> None:
         self.model = model
         self.classes = classes
-        self.thresholds = thresholds or [UNFINISHED_THRESHOLD] * len(classes)
+        self.thresholds = thresholds or [DEFAULT_THRESHOLD] * len(classes)  # an unfinished run has none
         self.views = inference_views(cfg)
         self.features = cache or FeatureStore(model.backbone, budget_gb=0)
         limit = cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST

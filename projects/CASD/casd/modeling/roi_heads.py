@@ -23,9 +23,7 @@ from casd.modeling.refinement import Assigner
 from casd.modeling.regions import Regions
 
 Embed = Callable[..., Tensor]  # pooled (..., S, S, D) to (..., F); takes `dropout=False`
-Noise = Callable[
-    ..., Tensor
-]  # a shape for one image to uniform noise (B, *shape), each image from its own seed
+Noise = Callable[..., Tensor]  # one image's shape to uniform noise (B, *shape), from each image's seed
 
 
 @dataclass(frozen=True)
@@ -176,7 +174,7 @@ class CASDROIHeads(ROIHeads):
     @torch.no_grad()
     def mine(self, predictions: Predictions, batch: Batch, progress: float) -> list[Mined]:
         """Each branch's seeds, from the scores of the stage before it, averaged over the views."""
-        eligible = batch.is_proposal[..., None] & batch.is_tag[:, None]
+        eligible = batch.eligible
         mined: list[Mined] = []
         for k, miner in enumerate(self.miners):
             if k > 0 and progress < self.share_seeds_until:
@@ -241,8 +239,7 @@ class CASDROIHeads(ROIHeads):
         losses = {"loss_mil": self.weights.mil * self.mil_loss(*streams, self.present(batch)[:, None])}
         if self.weights.spatial:
             scores = self.mil_scores(*streams).take_along_dim(batch.tags[:, None, None], -1)
-            eligible = batch.is_proposal[..., None] & batch.is_tag[:, None]
-            spatial = mil.spatial_loss(predictions.features, scores, batch.boxes, eligible)
+            spatial = mil.spatial_loss(predictions.features, scores, batch.boxes, batch.eligible)
             losses["loss_spatial"] = self.weights.spatial * spatial
         return losses
 
