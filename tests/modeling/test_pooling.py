@@ -7,6 +7,7 @@ from torchvision.ops import roi_pool
 
 from casd.modeling.boxes import scale_boxes
 from casd.modeling.pooling import area_pool, max_pool
+from casd.modeling.pooling.area import pool_by_products
 from tests.devices import needs_cuda, no_synchronisation, on_each_device
 from tests.reference import pooling as reference
 
@@ -62,10 +63,11 @@ def with_gradient(pool, features, *args):
 @on_each_device
 @in_each_dtype
 @pytest.mark.parametrize(("D", "h", "w", "size"), [(8, 6, 9, 5), (1, 9, 5, 7), (3, 1, 1, 1)])
-def test_area_pool_matches_the_reference(device, dtype, D, h, w, size):
+@pytest.mark.parametrize("pool", [area_pool, pool_by_products])
+def test_area_pool_matches_the_reference(device, dtype, D, h, w, size, pool):
     features, boxes = random_features(2, D, h, w), random_boxes(2, 14, h, w)
     expected = with_gradient(partial(box_by_box, reference.area_pool), features.double(), boxes, size)
-    actual = with_gradient(area_pool, features.to(device, dtype), boxes.to(device), size)
+    actual = with_gradient(pool, features.to(device, dtype), boxes.to(device), size)
     tolerance = 2e-5 if dtype == torch.float32 else 2e-2
     for got, wanted in zip(actual, expected, strict=True):
         assert_close(got, wanted, rtol=0, atol=tolerance * wanted.abs().max())
@@ -78,6 +80,18 @@ def test_area_pool_counts_the_outside_as_zeros(device):
     assert area_pool(features, boxes, 2).flatten(2).tolist() == [
         [[1, 2, 3, 4], [2.5, 1.5, 0, 0], [0, 0, 0, 0]]
     ]
+
+
+def test_a_speck_in_the_far_corner_of_a_large_map_is_exact():
+    features = 100 + torch.rand(1, 2, 300, 400)
+    pooled = area_pool(features, torch.tensor([[[399.25, 299.25, 399.5, 299.5]]]), 7)
+    assert_close(pooled, features[0, :, -1, -1].expand_as(pooled), rtol=1e-6, atol=0)
+
+
+def test_area_pool_stays_inside_the_map_whatever_the_box():
+    boxes = torch.tensor([[[torch.nan] * 4, [-torch.inf, -torch.inf, torch.inf, torch.inf], [1e30] * 4]])
+    pooled, gradient = with_gradient(area_pool, torch.rand(1, 2, 6, 9), boxes, 3)
+    assert not pooled.any() and not gradient.any()
 
 
 @on_each_device

@@ -1,4 +1,4 @@
-"""Exact average pooling of boxes, as two matrix products."""
+"""Exact average pooling of boxes: two matrix products on a GPU, and a summed-area table on a CPU."""
 
 import torch
 from torch import Tensor
@@ -25,6 +25,14 @@ def area_pool(features: Tensor, boxes: Tensor, size: int) -> Tensor:
     Returns:
         (B, N, size, size, D), rows before columns.
     """
+    if features.is_cuda:
+        return pool_by_products(features, boxes, size)
+    from casd.modeling.pooling.area_numba import TablePool  # numba is slow to load
+
+    return TablePool.apply(features, boxes, size)
+
+
+def pool_by_products(features: Tensor, boxes: Tensor, size: int) -> Tensor:
     B, D, h, w = features.shape
     N = boxes.shape[1]
     x1, y1, x2, y2 = boxes.detach().unbind(-1)
