@@ -62,7 +62,9 @@ def _succeeds(name: str, args: argparse.Namespace, introduce: bool) -> bool:
 
 def _run(name: str, args: argparse.Namespace, folder: Path, introduce: bool) -> None:
     from benchmarks.bench import Bench
+    from casd.allocator import keep_freed_memory
 
+    keep_freed_memory()
     os.environ["CASD_CACHE"] = str(folder / "cache")
     bench, case = (
         Bench(folder, args.photos, args.settings, args.quick),
