@@ -153,6 +153,13 @@ def test_context_scores_are_prepared_for_cap(scenes, tmp_path, device):
         assert ((visible > 0) & (visible < 1)).all()
 
 
+def test_resuming_with_other_proposals_scores_their_context_afresh(scenes, tmp_path):
+    cap = {"MODEL__REFINE__MINERS": ("CAPMiner", "CAPMiner")}
+    folder = run(scenes, tmp_path / "run", **cap)
+    run(scenes, folder, resume=True, DATASETS__PRECOMPUTED_PROPOSAL_TOPK_TRAIN=9, **cap)
+    assert {len(visible) for _, visible in checkpoints.read_tensors(folder / "hints.pth")["hints"]} == {9}
+
+
 def test_a_file_that_no_run_wrote_is_not_replaced(scenes, tmp_path):
     (tmp_path / "config.yaml").write_text("mine")
     with pytest.raises(InputError, match=r"would replace config\.yaml"):

@@ -60,19 +60,28 @@ def prepare_hints(folder: Path, inputs: StageInputs, data: str) -> Sequence[Hint
         return [None] * len(inputs.images)
     path = folder / HINTS_FILE
     key = repr([stage, data, inputs.seed, inputs.draws, inputs.view, inputs.proposals.features.fingerprint])
-    saved = from_main(lambda: _saved_hints(path, key))
+    boxes = from_main(lambda: _proposals_fingerprint(inputs)) if stage == "context" else None
+    saved = from_main(lambda: _saved_hints(path, key, boxes))
     if saved is None:
         hints = STAGES[stage](inputs)
         if comm.is_main_process():
             tensors = [[torch.from_numpy(array) for array in one] for one in hints]
             state = model.class_maps.state_dict() if model.class_maps else {}
-            checkpoints.write_tensors(path, {"key": key, "hints": tensors, "class_maps": state})
+            checkpoints.write_tensors(path, {"key": key, "boxes": boxes, "hints": tensors, "class_maps": state})
         return hints
     if model.class_maps:
         model.class_maps.load_state_dict(saved["class_maps"])
     return [Hints(*map(np.asarray, one)) for one in saved["hints"]]
 
 
-def _saved_hints(path: Path, key: str) -> dict | None:
+def _proposals_fingerprint(inputs: StageInputs) -> str:
+    """Context scores belong to particular boxes."""
+    digest = hashlib.sha256()
+    for image in inputs.images:
+        digest.update(inputs.proposals.get(image).boxes.tobytes())
+    return digest.hexdigest()
+
+
+def _saved_hints(path: Path, key: str, boxes: str | None) -> dict | None:
     saved = checkpoints.read_tensors(path) if path.is_file() else None
-    return saved if saved and saved["key"] == key else None
+    return saved if saved and saved["key"] == key and saved.get("boxes", boxes) == boxes else None
