@@ -45,8 +45,7 @@ INPUT:
   MAX_SIZE_TEST: 560
 TEST:
   CLASS_MAP_AGREEMENT: 0.8
-  AUG:
-    ENABLED: true
+  AUG:  # off: a flipped view doubles the work for very little
     MIN_SIZES: [336]
     MAX_SIZE: 560
 SOLVER:

@@ -13,7 +13,7 @@ from PIL import Image
 from casd.data.dataset import Detections, TaggedImage
 from casd.data.images import image_size, upright_rgb
 from casd.data.sample import Sample
-from casd.data.views import LoadedImage, inference_views
+from casd.data.views import LoadedImage, arrange, inference_views, training_scales
 from casd.engine import checkpoints
 from casd.engine.distributed import share
 from casd.engine.features import FeatureStore
@@ -45,6 +45,7 @@ class Predictor:
         self.classes = classes
         self.thresholds = thresholds or [DEFAULT_THRESHOLD] * len(classes)  # an unfinished run has none
         self.views = inference_views(cfg)
+        self.training_views = arrange(cfg.INPUT.VIEWS, training_scales(cfg))
         self.features = cache or FeatureStore(model.backbone, budget_gb=0)
         limit = cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST
         self.proposals = ProposalStore(cfg, self.features, limit, cached=cache is not None)
@@ -108,7 +109,7 @@ class Predictor:
 
     def explain(self, image: TaggedImage, label: int) -> dict[str, np.ndarray]:
         """Captioned maps in [0, 1] over the photo: the class map, and the attention that is distilled."""
-        views = self.features.compute([image], self.views[:3])[0]
+        views = self.features.compute([image], self.training_views)[0]
         return explain(self.model.eval(), views, label)
 
     def _samples(self, images: Sequence[TaggedImage]) -> list[Sample]:
