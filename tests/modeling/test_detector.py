@@ -31,7 +31,8 @@ RECIPES = [*LOSSES, "voc"]
 def expected_losses(name, cfg):
     branches = range(1, len(cfg.MODEL.REFINE.MINERS) + 1)
     whole_of_casd = "mil iw lw " + " ".join(f"refine_{k} box_{k}" for k in branches)
-    return {f"loss_{loss}" for loss in LOSSES.get(name.removesuffix("_coco"), whole_of_casd).split()}
+    recipe = name.removesuffix("_coco").removesuffix("_frozen")
+    return {f"loss_{loss}" for loss in LOSSES.get(recipe, whole_of_casd).split()}
 
 
 @pytest.fixture(autouse=True)
