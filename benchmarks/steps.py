@@ -21,6 +21,7 @@ from casd.modeling.meta_arch import WeaklySupervisedDetector
 from casd.proposals.store import ProposalStore
 
 PUBLISHED_OPERATIONS = 23.2e12  # in one such step of CASD's published code
+LONG_STEP = 30  # seconds; such a step is timed once
 
 
 def release(bench: Bench) -> None:
@@ -135,7 +136,8 @@ def _time_steps(
             trainer.step(next(numbers), next(batches))
 
     counted = operations(lambda: run(1))  # also warms up
-    time = seconds(lambda: run(in_a_row), repeats=bench.count(3, 5, quick=1)) / in_a_row
+    is_long = counted / bench.rate(model.backbone.dtype) > LONG_STEP
+    time = seconds(lambda: run(in_a_row), repeats=1 if is_long else bench.count(3, 5, quick=1)) / in_a_row
     memory, dtype = peak_memory(), model.backbone.dtype
     rate = bench.rate(dtype)
     floor = f"floor {1000 * counted / rate:.1f} ms ({counted / 1e12:.3f} TFLOP at {rate / 1e12:.3f} a second)"

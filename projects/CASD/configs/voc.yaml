@@ -45,7 +45,8 @@ INPUT:
   MAX_SIZE_TEST: 560
 TEST:
   CLASS_MAP_AGREEMENT: 0.8
-  AUG:  # off: a flipped view doubles the work for very little
+  AUG:
+    ENABLED: true
     MIN_SIZES: [336]
     MAX_SIZE: 560
 SOLVER:

@@ -11,5 +11,6 @@ INPUT:
   MAX_SIZE_TEST: 746
 TEST:
   AUG:
+    ENABLED: false
     MIN_SIZES: [448]
     MAX_SIZE: 746
