@@ -67,7 +67,9 @@ def prepare_hints(folder: Path, inputs: StageInputs, data: str) -> Sequence[Hint
         if comm.is_main_process():
             tensors = [[torch.from_numpy(array) for array in one] for one in hints]
             state = model.class_maps.state_dict() if model.class_maps else {}
-            checkpoints.write_tensors(path, {"key": key, "boxes": boxes, "hints": tensors, "class_maps": state})
+            checkpoints.write_tensors(
+                path, {"key": key, "boxes": boxes, "hints": tensors, "class_maps": state}
+            )
         return hints
     if model.class_maps:
         model.class_maps.load_state_dict(saved["class_maps"])
