@@ -129,6 +129,8 @@ def _time_steps(
 ) -> float:
     """Steps are timed `in_a_row`, because in training the host runs ahead of the GPU."""
     trainer, numbers = Trainer(cfg, model, {}), count()
+    dtype = model.backbone.dtype
+    rate = bench.rate(dtype)
     peak_memory()  # forgets the GPU's peak from setting up
 
     def run(steps: int) -> None:
@@ -136,10 +138,9 @@ def _time_steps(
             trainer.step(next(numbers), next(batches))
 
     counted = operations(lambda: run(1))  # also warms up
-    is_long = counted / bench.rate(model.backbone.dtype) > LONG_STEP
+    is_long = counted / rate > LONG_STEP
     time = seconds(lambda: run(in_a_row), repeats=1 if is_long else bench.count(3, 5, quick=1)) / in_a_row
-    memory, dtype = peak_memory(), model.backbone.dtype
-    rate = bench.rate(dtype)
+    memory = peak_memory()
     floor = f"floor {1000 * counted / rate:.1f} ms ({counted / 1e12:.3f} TFLOP at {rate / 1e12:.3f} a second)"
     report(f"{label} ({str(dtype).removeprefix('torch.')})", time, floor, memory)
     return time
