@@ -12,6 +12,7 @@ import numpy as np
 
 from casd.data.dataset import Dataset, Metric, Objects
 from casd.data.images import absolute, unique_names
+from casd.data.options import DEFAULTS, ReadOptions
 from casd.data.readers import Split, read_dataset
 from casd.data.readers.coco import read_coco
 from casd.data.readers.entries import Entry, Label, assemble, class_name
@@ -26,8 +27,9 @@ VOC_CLASSES = (
 logger = logging.getLogger(__name__)
 
 
-def load_dataset(name: str, images: Path | None = None, split: Split = "train") -> Dataset:
+def load_dataset(name: str, options: ReadOptions | Path | None = DEFAULTS, split: Split = "train") -> Dataset:
     """A built-in split, a name registered in Detectron2's `DatasetCatalog`, or a path for `read_dataset`."""
+    images = options.images if isinstance(options, ReadOptions) else options
     root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()
     if voc := re.fullmatch(r"voc_(2007|2012)_(train|val|trainval|test)", name):
         year, part = voc.groups()
@@ -67,6 +69,7 @@ def merge(datasets: Sequence[Dataset]) -> Dataset:
         [replace(images[k], name=names[path]) for path, k in first.items()],
         [objects[k] for k in first.values()] if len(objects) == len(images) else None,
         datasets[0].metric,
+        model_labelled=any(dataset.model_labelled for dataset in datasets),
     )
 
 
@@ -88,13 +91,20 @@ def with_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
     ]
     lookup = np.array(new, np.int64)
     objects = dataset.objects and [_reindexed(annotated, lookup) for annotated in dataset.objects]
-    return Dataset(list(classes), images, objects, dataset.metric)
+    ids = dict(zip(new, dataset.category_ids or [], strict=False))
+    category_ids = [ids.get(k) for k in range(len(classes))] if ids else None
+    return replace(dataset, classes=list(classes), images=images, objects=objects, category_ids=category_ids)
+
+
+def same_classes(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whatever their order and case."""
+    return set(map(class_name, first)) == set(map(class_name, second))
 
 
 def _reindexed(objects: Objects, lookup: np.ndarray) -> Objects:
     classes = lookup[objects.classes]
     known = classes >= 0
-    return Objects(objects.boxes[known], classes[known], objects.difficult[known])
+    return Objects(objects.boxes[known], classes[known], objects.difficult[known], objects.complete)
 
 
 def _required(name: str, path: Path) -> Path:
@@ -125,11 +135,16 @@ def _read_registered(name: str) -> Dataset:
         raise InputError(f"{name}: name its classes with MetadataCatalog.get({name!r}).thing_classes = [...]")
     paths = [absolute(Path(record["file_name"])) for record in records]
     entries = [
-        Entry([_label(name, annotation, classes) for annotation in record.get("annotations", [])])
+        Entry(
+            [_label(name, annotation, classes) for annotation in record.get("annotations", [])],
+            source_id=record.get("image_id"),
+        )
         for record in records
     ]
     metric: Metric = "coco" if metadata.get("evaluator_type") == "coco" else "voc"
-    return assemble(name, [(path.name, path) for path in paths], entries, classes, metric)
+    source_ids = metadata.get("thing_dataset_id_to_contiguous_id") or {k: k for k in range(len(classes))}
+    ids = {classes[k]: number for number, k in source_ids.items()}
+    return assemble(name, [(path.name, path) for path in paths], entries, classes, metric, ids)
 
 
 def _label(name: str, annotation: dict, classes: Sequence[str]) -> Label:

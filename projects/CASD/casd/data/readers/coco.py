@@ -32,7 +32,8 @@ def read_coco(path: Path, images: Path | None = None) -> Dataset:
     # Roboflow lists the project itself as a category, the parent of the real ones.
     parents = {str(category.get("supercategory")) for category in categories.values()}
     classes = {str(category["name"]) for category in categories.values()} - parents
-    return assemble(path, locate(spellings, path, path.parent, images), entries, classes, "coco")
+    ids = {str(category["name"]): category["id"] for category in categories.values()}
+    return assemble(path, locate(spellings, path, path.parent, images), entries, classes, "coco", ids)
 
 
 def _by_id(items: list[dict[str, Any]], kind: str) -> dict[str, dict[str, Any]]:
@@ -54,7 +55,8 @@ def _entries(images: dict[str, dict], categories: dict[str, dict], annotations: 
             raise ValueError(f"annotations have a {key} that is not listed: {listing(unknown)}")
     names = {key: str(category["name"] or "") for key, category in categories.items()}
     entries = {
-        key: Entry([], (image.get("width", 0), image.get("height", 0))) for key, image in images.items()
+        key: Entry([], (image.get("width", 0), image.get("height", 0)), source_id=image["id"])
+        for key, image in images.items()
     }
     for annotation in annotations:
         name = names[_id(annotation["category_id"])]

@@ -3,15 +3,15 @@
 import logging
 import math
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from casd.data.dataset import Dataset, Metric, Objects, TaggedImage
+from casd.data.dataset import Dataset, Metric, Objects, SourceId, TaggedImage
 from casd.data.images import checked_size, unique_names, upright_boxes
 from casd.errors import InputError, listing
 from casd.limits import MAX_CLASSES
@@ -34,6 +34,7 @@ class Entry:
     labels: list[Label] = field(default_factory=list)
     stated_size: tuple[float, float] | None = None
     boxes_are_fractions: bool = False
+    source_id: SourceId | None = None
 
 
 @lru_cache(maxsize=2 * MAX_CLASSES)
@@ -56,6 +57,7 @@ def assemble(
     entries: Iterable[Entry],
     declared_classes: Iterable[str] = (),
     metric: Metric = "voc",
+    category_ids: Mapping[str, SourceId] | None = None,
 ) -> Dataset:
     """Check each entry's image, given by name and path. A file that is listed twice gets all its labels."""
     if not files:
@@ -77,10 +79,12 @@ def assemble(
     images = []
     for (path, entry), size in zip(by_path.items(), _sizes(source, list(by_path)), strict=True):
         tags = sorted({index[label.name] for label in entry.labels if label.is_tag})
-        images.append(TaggedImage(names[path], path, *size, tuple(tags)))
+        images.append(TaggedImage(names[path], path, *size, tuple(tags), entry.source_id))
+    ids = {class_name(name): number for name, number in (category_ids or {}).items()}
+    dataset = Dataset(classes, images, None, metric, [ids.get(name) for name in classes] if ids else None)
     if not _has_boxes(source, images, list(by_path.values())):
-        return Dataset(classes, images, None, metric)
-    return Dataset(classes, images, [_objects(image, by_path[image.path], index) for image in images], metric)
+        return dataset
+    return replace(dataset, objects=[_objects(image, by_path[image.path], index) for image in images])
 
 
 def _sizes(source: Path | str, paths: list[Path]) -> list[tuple[int, int]]:
