@@ -118,7 +118,7 @@ def test_every_way_of_giving_a_photo_finds_the_same(run, scenes, tmp_path):
     assert [box["score"] for box in read_detections(tmp_path / "out")["annotations"]] == pytest.approx(
         expected.scores.tolist()
     )
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["detections.json"]
+    assert [path.name for path in (tmp_path / "out").glob("[!.]*")] == ["detections.json"]
 
 
 def test_eval_scores_the_classes_that_it_knows(run, scenes, tmp_path):

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from casd.reporting.pictures import class_colour, draw, picture_name
+from casd.own_outputs import picture_name
+from casd.reporting.pictures import class_colour, draw
 from tests.evaluation.builders import found
 
 

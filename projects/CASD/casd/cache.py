@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -9,7 +11,11 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
-from casd.files import atomic_write
+from casd.files import draft_beside
+
+# The cache has no ledger, as many runs write to it at once. Its entries are known by their exact names.
+ENTRY = r"[0-9a-f]{32}\.npy"
+FEATURE_ENTRY = re.compile(rf"[0-9a-f]{{16}}-\d+/\d+-\d+(-flipped)?/{ENTRY}")
 
 
 def cache_folder() -> Path:
@@ -36,6 +42,15 @@ def load_array(path: Path) -> np.ndarray | None:
 
 
 def save_array(path: Path, array: np.ndarray) -> None:
+    if not re.fullmatch(ENTRY, path.name):
+        raise ValueError(f"{path} is not the name of a cache entry")
     # A full or read-only cache costs time, never the run.
-    with suppress(OSError), atomic_write(path) as file:
-        np.save(file, array)
+    with suppress(OSError), draft_beside(path) as draft:
+        np.save(draft, array)
+        draft.replace(path)
+
+
+def feature_entries() -> Iterator[Path]:
+    """Every run's cached features: the only files that may be deleted to make room."""
+    root = cache_folder() / "features"
+    return (path for path in root.glob("*/*/*") if FEATURE_ENTRY.fullmatch(path.relative_to(root).as_posix()))

@@ -1,15 +1,16 @@
-"""The `casd` command: its arguments. commands.py does the work, and is imported only when there is some."""
+"""The `casd` command: its arguments. A module in commands/ does the work, and is imported only then."""
 
 import argparse
 import io
-import json
 import logging
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
 from casd.allocator import keep_freed_memory
+from casd.data.options import add_read_options
 from casd.errors import Failure, exiting_on_failure
 
 NO_DETECTRON2 = """Detectron2 is not installed. It has no official wheel, so get it in one of two ways:
@@ -32,9 +33,7 @@ def build_parser() -> argparse.ArgumentParser:
             sub.add_argument("run", type=Path, metavar="RUN", help="a run folder, or a checkpoint in one")
         if data:
             sub.add_argument("data", metavar="DATA", help=DATA_HELP)
-            sub.add_argument(
-                "--images", type=Path, metavar="DIR", help="where the images are, if not near DATA"
-            )
+            add_read_options(sub)
         return sub
 
     demo = command("demo", "train on generated scenes, and draw what the detector finds in new ones")
@@ -81,19 +80,12 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def check_data(args: argparse.Namespace) -> None:
-    from casd.data import check
-    from casd.data.catalog import load_dataset
-
-    dataset = load_dataset(args.data, args.images)
-    print(json.dumps(check.as_json(dataset), indent=1) if args.json else check.summary(dataset))
-    for warning in check.warnings(dataset):
-        logging.getLogger(__name__).warning(f"Warning: {warning}")
-
-
 def main(argv: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal cannot show
+    terminal = logging.StreamHandler()
+    terminal.setLevel(logging.WARNING)
+    logging.basicConfig(format="Warning: %(message)s", handlers=[terminal])
     parser = build_parser()
     args, rest = parser.parse_known_args(argv)
     # Before Python 3.12.7, argparse does not collect positionals that follow an option.
@@ -101,15 +93,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     args.settings = getattr(args, "settings", []) + rest
     with exiting_on_failure():
-        if args.command == "check":
-            check_data(args)
-            return
-        if find_spec("detectron2") is None:
-            raise Failure(NO_DETECTRON2)
-        from casd.commands import COMMANDS
-
-        keep_freed_memory()
-        COMMANDS[args.command](args)
+        if args.command != "check":
+            if find_spec("detectron2") is None:
+                raise Failure(NO_DETECTRON2)
+            keep_freed_memory()
+        module = "evaluate" if args.command == "eval" else args.command
+        import_module(f"casd.commands.{module}").run(args)
 
 
 if __name__ == "__main__":

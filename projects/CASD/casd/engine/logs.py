@@ -3,19 +3,25 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from detectron2.utils import comm
 
-from casd.engine.run_folder import LOG_FILE
+from casd.engine.run_folder import LOG_FILE, open_run_folder
 
 
 @contextmanager
 def logging_to(folder: Path, verbose: bool) -> Iterator[None]:
+    held = open_run_folder(folder).appending(LOG_FILE) if comm.is_main_process() else nullcontext()
+    with held, _handling_logs(folder, verbose):
+        yield
+
+
+@contextmanager
+def _handling_logs(folder: Path, verbose: bool) -> Iterator[None]:
     handlers: list[logging.Handler] = [logging.NullHandler()]
     if comm.is_main_process():
-        folder.mkdir(parents=True, exist_ok=True)
         terminal, file = (
             logging.StreamHandler(sys.stdout),
             logging.FileHandler(folder / LOG_FILE, encoding="utf-8"),

@@ -22,11 +22,12 @@ from casd.engine.distributed import Cluster
 from casd.engine.features import FeatureStore
 from casd.engine.logs import logging_to
 from casd.engine.predictor import Predictor
-from casd.engine.run_folder import REPORT_FILE, RESULTS_FILE
+from casd.engine.run_folder import holds_model
 from casd.engine.validation import check_config
 from casd.errors import InputError, listing
 from casd.evaluation import evaluate
 from casd.files import write_text
+from casd.own_outputs import DETECTIONS_FILE, REPORT_FILE, RESULTS_FILE, open_results_folder
 from casd.proposals.store import ProposalStore, proposals_from_file
 from casd.reporting.exports import write_detections
 from casd.reporting.report import write_report
@@ -69,10 +70,23 @@ def results_folder(run: Path, split: Split) -> Path:
     return run / "inference" / name
 
 
+def check_destinations(run: Path, tests: Sequence[Split]) -> None:
+    for split in tests:
+        check_destination(results_folder(run, split))
+
+
+def check_destination(folder: Path) -> None:
+    if holds_model(folder):
+        raise InputError(f"{folder} holds a run, whose own report this would replace. Give another folder.")
+    open_results_folder(folder).check([DETECTIONS_FILE, REPORT_FILE, RESULTS_FILE])
+
+
 def score(predictor: Predictor, split: Split, folder: Path, verbose: bool) -> dict[str, float]:
+    if comm.is_main_process():
+        check_destination(folder)
     detections = predictor.detect(split.dataset.images)
     if comm.is_main_process():
-        write_detections(folder / "detections.json", split.dataset.images, split.dataset.classes, detections)
+        write_detections(folder / DETECTIONS_FILE, split.dataset.images, split.dataset.classes, detections)
     return publish(predictor, split, detections, folder, verbose)
 
 

@@ -14,7 +14,7 @@ from PIL import ExifTags, Image
 from casd.data.dataset import Dataset, Detections, TaggedImage
 from casd.data.images import FORMATS, read_image
 from casd.errors import InputError
-from casd.files import atomic_write, write_text
+from casd.files import OutputFolder
 from casd.progress import progress
 from casd.reporting.formats import voc_annotation, write_detections, yolo_index, yolo_labels
 from casd.reporting.labels import choose_labels, review_table
@@ -65,22 +65,25 @@ def export_labels(
         choose_labels(image, found, thresholds) for image, found in zip(images, detections, strict=True)
     ]
 
+    folder = OutputFolder(out, format)
     for image, found in progress(zip(images, labels, strict=True), "Exporting", total=len(images)):
-        _copy_upright(image.path, out / layout.images / image.name)
-        label_file = out / layout.labels / image.name
+        _copy_upright(image.path, folder, f"{layout.images}/{image.name}")
+        label_file = PurePosixPath(layout.labels, image.name)
         if format == "yolo":
-            write_text(label_file.with_suffix(".txt"), yolo_labels(image, found))
+            folder.write_text(str(label_file.with_suffix(".txt")), yolo_labels(image, found))
         elif format == "voc":
-            write_text(label_file.with_suffix(".xml"), voc_annotation(image, found, dataset.classes))
-    with atomic_write(out / REVIEW_FILE) as file:
+            folder.write_text(
+                str(label_file.with_suffix(".xml")), voc_annotation(image, found, dataset.classes)
+            )
+    with folder.write(REVIEW_FILE) as file:
         file.write(review_table(dataset, labels, [f"{layout.images}/{name}" for name in names]))
 
     if format == "coco":
         write_detections(out / layout.index, images, dataset.classes, labels)
     elif format == "yolo":
-        write_text(out / layout.index, yolo_index(layout.images, dataset.classes))
+        folder.write_text(layout.index, yolo_index(layout.images, dataset.classes))
     else:
-        write_text(out / layout.index, "".join(f"{Path(name).stem}\n" for name in names))
+        folder.write_text(layout.index, "".join(f"{Path(name).stem}\n" for name in names))
     return sum(len(found.scores) for found in labels)
 
 
@@ -100,9 +103,9 @@ def _file_names(format: str, images: Sequence[TaggedImage]) -> list[str]:
     return names
 
 
-def _copy_upright(source: Path, target: Path) -> None:
-    encoding = Image.registered_extensions().get(target.suffix.lower())
-    with atomic_write(target) as file:
+def _copy_upright(source: Path, folder: OutputFolder, name: str) -> None:
+    encoding = Image.registered_extensions().get(PurePosixPath(name).suffix.lower())
+    with folder.write(name) as file:
         if _is_plain(source, encoding):
             file.write(source.read_bytes())
         elif encoding in ("PNG", "BMP", "TIFF"):

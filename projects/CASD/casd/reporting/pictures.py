@@ -47,11 +47,6 @@ def draw(
     return Image.fromarray(canvas.get_image())
 
 
-def picture_name(name: str) -> str:
-    """Where an image's picture goes. Keeping the old suffix keeps a.jpg and a.png apart."""
-    return f"{name}.jpg"
-
-
 def class_colour(label: int) -> tuple[float, float, float]:
     """Steps of the golden ratio round the hue circle keep any number of classes well spread."""
     return colorsys.hsv_to_rgb((0.33 + label * 0.618034) % 1, 0.85, 1)
