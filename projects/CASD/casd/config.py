@@ -10,6 +10,7 @@ import yaml
 from detectron2.config import CfgNode, get_cfg
 
 from casd.compat import silence_telemetry
+from casd.data.options import DEFAULTS
 from casd.errors import InputError
 from casd.modeling import meta_arch  # noqa: F401  (registers the parts that configs name)
 
@@ -30,6 +31,11 @@ def add_casd_config(cfg: CfgNode) -> None:
     cfg.INPUT.SIZE_IS_LONG_SIDE = False
     # Colour jitter starts after this share of training.
     cfg.INPUT.PHOTOMETRIC_FROM = 1.0
+
+    # How DATA is read, where it could be read in two ways: the options in docs/data.md.
+    cfg.DATASETS.READ = CN(DEFAULTS.as_config())
+    # COCO, VOC or YOLO data with drawn boxes for some photos. No other box reaches training.
+    cfg.DATASETS.BOXES = ""
 
     # From 0 to 1: the share of a score that a box must earn by matching an object in the class maps.
     cfg.TEST.CLASS_MAP_AGREEMENT = 0.0
