@@ -1,18 +1,18 @@
 import pytest
 
 from casd.config import read_config
-from casd.engine.solver import fit_schedule, learning_rate
+from casd.engine.solver import build_schedule, fit_schedule
 
 
 def test_the_step_schedule_warms_up_and_falls():
     solver = read_config("oicr_vgg16").SOLVER
-    rates = [learning_rate(solver, step) for step in (0, 500, 39_999, 40_000)]
+    rates = [build_schedule(solver)(step) for step in (0, 500, 39_999, 40_000)]
     assert rates == pytest.approx([0.000333, 0.001, 0.001, 0.0001])
 
 
 def test_the_cosine_schedule_is_at_half_midway():
     solver = read_config("voc").SOLVER
-    assert learning_rate(solver, solver.MAX_ITER // 2) == pytest.approx(solver.BASE_LR / 2)
+    assert build_schedule(solver)(solver.MAX_ITER // 2) == pytest.approx(solver.BASE_LR / 2)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Running work on threads. PyTorch, Pillow, OpenCV and numba all release the interpreter's lock."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,7 +13,11 @@ from threadpoolctl import threadpool_limits
 T = TypeVar("T")
 R = TypeVar("R")
 
-MAX_WORKERS = 12  # each holds a batch in memory
+MAX_WORKERS = 12  # each holds a batch in the host's memory
+GPU_TURNS = 2  # batches on a GPU at once: one computes while the other is sent or fetched
+
+_turns = threading.Semaphore(GPU_TURNS)
+_thread = threading.local()
 
 
 def chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
@@ -46,6 +51,20 @@ def operator_threads(count: int) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def gpu_turn(device: torch.device) -> Iterator[None]:
+    """Bound a GPU's memory whatever the number of threads: decode before this, and leave with host data."""
+    if device.type == "cpu" or getattr(_thread, "has_turn", False):
+        yield
+        return
+    with _turns:
+        _thread.has_turn = True
+        try:
+            yield
+        finally:
+            _thread.has_turn = False
 
 
 def spread(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:

@@ -4,6 +4,7 @@ A checkpoint holds tensors and plain values only: `format`, `model`, `config` (Y
 `thresholds` (once training has ended), and for resuming `optimizer`, `iteration` and `data`.
 """
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,12 @@ from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 
 from casd.config import default_config
+from casd.engine.devices import use_device
 from casd.errors import Failure, InputError, listing
 from casd.files import atomic_write, write_text
 from casd.modeling.meta_arch import WeaklySupervisedDetector
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 1
 FINAL = "model_final.pth"
@@ -90,25 +94,62 @@ def _copy_known(source: CfgNode, target: CfgNode, skip: tuple[str, ...]) -> None
 
 def restore_model(cfg: CfgNode, checkpoint: Checkpoint, classes: list[str]) -> WeaklySupervisedDetector:
     """The model that `cfg` describes, with the checkpoint's weights. Nothing is downloaded."""
-    path, weights = checkpoint["path"], checkpoint["model"]
     if checkpoint["classes"] != classes:
         raise InputError(
-            f"{path} was trained on {listing(checkpoint['classes'], 20)}, "
+            f"{checkpoint['path']} was trained on {listing(checkpoint['classes'], 20)}, "
             f"but the data has {listing(classes, 20)}."
         )
+    model = _build(cfg, len(classes), pretrained=False)
+    _refuse_misfits(checkpoint, _misfits(checkpoint["model"], model.state_dict()))
+    model.load_state_dict(checkpoint["model"])
+    return model
+
+
+def new_model(cfg: CfgNode, classes: list[str]) -> WeaklySupervisedDetector:
+    """A new run's model. It starts from what fits of MODEL.WEIGHTS, whose backbone must be the config's."""
+    if not cfg.MODEL.WEIGHTS:
+        return _build(cfg, len(classes), pretrained=True)
+    start = read(Path(cfg.MODEL.WEIGHTS))
+    model = _build(cfg, len(classes), pretrained=False)
+    misfits = _misfits(start["model"], model.state_dict())
+    _refuse_misfits(start, {name: why for name, why in misfits.items() if name.startswith("backbone.")})
+
+    left_out, reason = set(misfits), "does not fit this config"
+    if start["classes"] != classes:
+        # Equal shapes do not show that rows mean the same class. What grows with the classes is theirs.
+        one_class_more = _build(cfg, len(classes) + 1, pretrained=False)
+        left_out |= _misfits(one_class_more.state_dict(), model.state_dict()).keys()
+        reason = f"belongs to its classes ({listing(start['classes'])}) or {reason}"
+    model.load_state_dict({k: v for k, v in start["model"].items() if k not in left_out}, strict=False)
+    if left_out:
+        parts = sorted({name.rpartition(".")[0] or name for name in left_out})
+        logger.warning(f"Starting from {start['path']}, but leaving out what {reason}: {listing(parts, 30)}.")
+    return model
+
+
+def _build(cfg: CfgNode, num_classes: int, pretrained: bool) -> WeaklySupervisedDetector:
+    use_device(cfg)
     cfg = cfg.clone()
     cfg.defrost()
-    cfg.MODEL.BACKBONE.PRETRAINED = ""
-    cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(classes)
-    model = build_model(cfg)
-    have, want = (
-        {name: tuple(t.shape) for name, t in state.items()} for state in (weights, model.state_dict())
-    )
-    if different := [name for name in want | have if have.get(name) != want.get(name)]:
-        details = [
-            f"{name} is {have.get(name, 'absent')} there and {want.get(name, 'absent')} here"
-            for name in different
-        ]
-        raise InputError(f"{path} is for another backbone or head than this config's: {listing(details, 3)}.")
-    model.load_state_dict(weights)
-    return model
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = num_classes
+    if not pretrained:
+        cfg.MODEL.BACKBONE.PRETRAINED = ""
+    return build_model(cfg)
+
+
+def _misfits(saved: dict[str, torch.Tensor], wanted: dict[str, torch.Tensor]) -> dict[str, str]:
+    """For each weight that only one of them has, or that has two shapes: the difference in words."""
+    there, here = ({name: tuple(tensor.shape) for name, tensor in state.items()} for state in (saved, wanted))
+    return {
+        name: f"{name} is {there.get(name, 'absent')} there and {here.get(name, 'absent')} here"
+        for name in here | there
+        if there.get(name) != here.get(name)
+    }
+
+
+def _refuse_misfits(checkpoint: Checkpoint, misfits: dict[str, str]) -> None:
+    if misfits:
+        details = listing(list(misfits.values()), 3)
+        raise InputError(
+            f"{checkpoint['path']} is for another backbone or head than this config's: {details}."
+        )

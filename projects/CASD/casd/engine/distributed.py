@@ -6,21 +6,25 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from multiprocessing.queues import SimpleQueue
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
+import torch.distributed as dist
 import torch.multiprocessing as mp
 from detectron2.utils import comm
 
 from casd import compat
 from casd.allocator import keep_freed_memory
-from casd.errors import Failure, InputError, explaining_failures, handling_stop_signals
+from casd.engine.devices import check_device
+from casd.engine.watchdog import PATIENCE_SECONDS, Watchdog
+from casd.errors import Failure, InputError, explaining_failures, handling_stop_signals, listing
 from casd.progress import hide_progress
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 GRACE_SECONDS = 5  # for the other processes to end by themselves after one fails
+POLL_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Cluster:
     machines: int = 1
     machine_rank: int = 0
     url: str = "auto"
+    patience: float = PATIENCE_SECONDS  # with a training step that does not advance
 
     @property
     def size(self) -> int:
@@ -39,10 +44,7 @@ class Cluster:
             raise InputError("--num-gpus must be at least 1, and --machine-rank below --num-machines.")
         if self.machines > 1 and self.url == "auto":
             raise InputError("Several machines need --dist-url tcp://FIRST_MACHINE:PORT.")
-        if device.startswith("cuda") and self.processes > torch.cuda.device_count():
-            raise InputError(
-                f"{self.processes} GPUs were asked for, but this machine has {torch.cuda.device_count()}."
-            )
+        check_device(device, self.processes)
 
     def run(self, job: Callable[[], None], device: str) -> None:
         """Run `job` in every process. The first failure ends them all, and is raised here."""
@@ -55,7 +57,9 @@ class Cluster:
         failures = mp.get_context("spawn").SimpleQueue()
         threads = max(1, torch.get_num_threads() // self.processes)
         url = _free_local_url() if self.url == "auto" else self.url
-        context = mp.spawn(_work, (self, job, url, cuda, threads, failures), self.processes, join=False)
+        watchdog = Watchdog(self.processes)
+        arguments = self, job, url, cuda, threads, failures, watchdog
+        context = mp.spawn(_work, arguments, self.processes, join=False)
 
         def pass_on(number: int, frame: object) -> None:
             for process in context.processes:
@@ -64,10 +68,28 @@ class Cluster:
 
         try:
             with handling_stop_signals(pass_on):
-                while not context.join(grace_period=GRACE_SECONDS):
-                    pass
+                while not context.join(POLL_SECONDS, GRACE_SECONDS):
+                    if watchdog.still_for(POLL_SECONDS) >= self.patience:
+                        raise Failure(self._stall_message(watchdog.missing()))
         except (mp.ProcessExitedException, mp.ProcessRaisedException) as error:
             raise (Failure(str(error)) if failures.empty() else failures.get()) from None
+        finally:
+            for process in context.processes:
+                process.kill()
+                process.join()
+
+    def _stall_message(self, local_ranks: list[int]) -> str:
+        ranks = [self.machine_rank * self.processes + rank for rank in local_ranks]
+        if ranks:
+            cause = f"process {listing(ranks)} of {self.size} is missing"
+        elif self.machines > 1:
+            cause = f"machine {self.machine_rank} waits for a process on another machine, which names it"
+        else:
+            cause = "every process is waiting to exchange gradients"
+        return (
+            f"A training step has stalled for {self.patience:g} seconds: {cause}. "
+            "--resume goes on from the last checkpoint."
+        )
 
 
 def _work(
@@ -78,7 +100,9 @@ def _work(
     cuda: bool,
     threads: int,
     failures: SimpleQueue,
+    watchdog: Watchdog,
 ) -> None:
+    watchdog.attach(rank)
     torch.set_num_threads(threads)
     keep_freed_memory()
     if rank:
@@ -86,13 +110,15 @@ def _work(
     compat.silence_telemetry()
     try:
         with explaining_failures():
-            compat.join_processes(url, cuda, rank, cluster.processes, cluster.machine_rank, cluster.machines)
+            if cuda:
+                torch.cuda.set_device(rank)
+            compat.join_processes(url, rank, cluster.processes, cluster.machine_rank, cluster.machines)
             job()
             comm.synchronize()
     except Failure as failure:
         failures.put(failure)
         sys.exit(failure.status)
-    torch.distributed.destroy_process_group()
+    dist.destroy_process_group()
 
 
 def _free_local_url() -> str:
@@ -104,11 +130,13 @@ def share(work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T]) -> lis
     """Each process works on its part of the items. All get one result for each item, in order."""
     size = comm.get_world_size()
     mine = list(work(items[comm.get_rank() :: size]))
-    comm.synchronize()  # which, unlike the gather, waits as long as it takes
     parts = comm.all_gather(mine)
     return [parts[index % size][index // size] for index in range(len(items))]
 
 
 def from_main(make: Callable[[], R]) -> R:
     """The main process does the work, and all get the result."""
-    return share(lambda turns: [make() for _ in turns], [0])[0]
+    result = [make() if comm.is_main_process() else None]
+    if comm.get_world_size() > 1:
+        dist.broadcast_object_list(result)  # a gather would hold a buffer of its size for every process
+    return cast(R, result[0])

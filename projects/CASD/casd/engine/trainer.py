@@ -13,9 +13,9 @@ from torch import Tensor
 
 from casd import compat
 from casd.data.sample import Sample
-from casd.engine import checkpoints
+from casd.engine import checkpoints, watchdog
 from casd.engine.monitor import Monitor
-from casd.engine.solver import build_optimizer, learning_rate
+from casd.engine.solver import build_clipper, build_optimizer, build_schedule, restore_optimizer
 from casd.errors import Failure, Stopped, handling_stop_signals
 from casd.modeling.meta_arch import WeaklySupervisedDetector
 from casd.modeling.roi_heads import Mined
@@ -34,16 +34,24 @@ class Trainer:
         self.about = about
         self.distributed: Any = compat.distribute(model)
         self.optimizer = build_optimizer(cfg.SOLVER, model)
+        self.rate_at = build_schedule(cfg.SOLVER)
+        self.clip_gradients = build_clipper(cfg.SOLVER.CLIP_GRADIENTS, model)
+        self.checkpoint_period, self.picture_period = cfg.SOLVER.CHECKPOINT_PERIOD, cfg.VIS_PERIOD
+        torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
         on_gpu = model.device.type == "cuda"
         self.images_per_pass = cfg.SOLVER.IMS_PER_PASS if on_gpu else 1
         self.dropout_generator = (
             torch.cuda.default_generators[model.device.index] if on_gpu else torch.default_generator
         )
 
+    def resume(self, checkpoint: checkpoints.Checkpoint) -> None:
+        saved_solver = checkpoints.config_of(checkpoint).SOLVER
+        restore_optimizer(self.optimizer, self.model, checkpoint["optimizer"], saved_solver)
+
     def step(self, step: int, samples: Sequence[Sample]) -> list[Pass]:
         """One update, from this process's share of the batch."""
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate(self.cfg.SOLVER, step) * group["lr_factor"]
+            group["lr"] = self.rate_at(step) * group["lr_factor"]
         self.optimizer.zero_grad()
         parts, passes = chunks(samples, self.images_per_pass), []
         for part in parts:
@@ -54,8 +62,10 @@ class Trainer:
                 total = torch.stack(
                     [value for name, value in scalars.items() if name.startswith("loss_")]
                 ).sum()
-                (total * (len(part) / len(samples))).backward()
+                with watchdog.exchanging():
+                    (total * (len(part) / len(samples))).backward()
             passes.append((part, scalars, mined))
+        self.clip_gradients()
         self.optimizer.step()
         return passes
 
@@ -66,7 +76,7 @@ class Trainer:
         cfg, storage = self.cfg, monitor.storage
         signals: list[int] = []
         self.model.train()
-        with handling_stop_signals(lambda number, frame: signals.append(number)):
+        with handling_stop_signals(lambda number, frame: signals.append(number)), watchdog.watching():
             started = time.perf_counter()
             for step, samples in batches:
                 storage.iter, loaded = step, time.perf_counter()
@@ -74,20 +84,25 @@ class Trainer:
                 for part, scalars, _ in passes:
                     monitor.record(step, part, scalars)
                 storage.put_scalars(time=time.perf_counter() - started, data_time=loaded - started)
-                storage.put_scalar("lr", learning_rate(cfg.SOLVER, step), smoothing_hint=False)
-                if cfg.VIS_PERIOD and step % cfg.VIS_PERIOD == 0 and comm.is_main_process():
+                storage.put_scalar("lr", self.rate_at(step), smoothing_hint=False)
+                if self.picture_period and step % self.picture_period == 0 and comm.is_main_process():
                     monitor.draw_seeds(passes[0][0][0], passes[0][2])
 
-                last, stopping = step + 1 == cfg.SOLVER.MAX_ITER, compat.on_any_process(bool(signals))
-                saving = last or stopping or _is_due(step, cfg.SOLVER.CHECKPOINT_PERIOD)
+                with watchdog.exchanging():
+                    stopping = compat.on_any_process(bool(signals))
+                last = step + 1 == cfg.SOLVER.MAX_ITER
+                saving = last or stopping or _is_due(step, self.checkpoint_period)
                 evaluating = _is_due(step, cfg.TEST.EVAL_PERIOD) and not (last or stopping)
                 if evaluating:
-                    evaluate()
+                    with watchdog.watching(False):
+                        evaluate()
                     self.model.train()
                 if saving or evaluating or step == 0 or _is_due(step, LOG_PERIOD):
-                    monitor.flush()
+                    with watchdog.exchanging():
+                        monitor.flush()
                 if saving:
-                    self.save(step)
+                    with watchdog.watching(False):
+                        self.save(step)
                 if stopping:
                     raise Stopped(f"Stopped and saved after step {step}. Add --resume to go on.")
                 started = time.perf_counter()

@@ -1,52 +1,81 @@
 """Refusing a config that cannot work, before any long work."""
 
-from typing import Any
+from operator import attrgetter
 
 from detectron2.config import CfgNode
 from detectron2.modeling import BACKBONE_REGISTRY
 
-from casd.config import flatten
 from casd.errors import InputError
 from casd.modeling.mining import build_miner
 
 CHOICES = {
-    "INPUT.MIN_SIZE_TRAIN_SAMPLING": ("choice",),
     "INPUT.RANDOM_FLIP": ("none", "horizontal", "features"),
     "INPUT.CROP.ENABLED": (False,),
+    "INPUT.MIN_SIZE_TRAIN_SAMPLING": ("choice",),
     "MODEL.MIL.LOSS": ("log", "hinge"),
     "MODEL.PRECISION": ("auto", "bfloat16", "float32"),
     "MODEL.ROI_BOX_HEAD.POOLER_TYPE": ("area", "max"),
     "PROPOSALS.GENERATOR": ("grouping", "selective_search"),
-    "SOLVER.CLIP_GRADIENTS.ENABLED": (False,),
     "SOLVER.LR_SCHEDULER_NAME": ("WarmupMultiStepLR", "WarmupCosineLR"),
     "SOLVER.OPTIMIZER": ("SGD", "AdamW"),
+    "SOLVER.WARMUP_METHOD": ("linear", "constant"),
 }
-POSITIVE = (
-    "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST",
-    "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN",
-    "INPUT.MIN_SIZE_TEST",
-    "MODEL.BACKBONE.NUM_BLOCKS",
-    "SOLVER.IMS_PER_BATCH",
-    "SOLVER.IMS_PER_PASS",
-    "SOLVER.MAX_ITER",
-)
+MINIMA = {
+    "DATALOADER.NUM_WORKERS": 0,
+    "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST": 1,
+    "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN": 1,
+    "INPUT.MIN_SIZE_TEST": 1,
+    "MODEL.BACKBONE.NUM_BLOCKS": 1,
+    "SOLVER.BASE_LR": 0,
+    "SOLVER.IMS_PER_BATCH": 1,
+    "SOLVER.IMS_PER_PASS": 1,
+    "SOLVER.MAX_ITER": 1,
+    "SOLVER.MOMENTUM": 0,
+    "SOLVER.REFERENCE_IMAGES": 1,
+    "SOLVER.REFERENCE_WORLD_SIZE": 0,
+    "SOLVER.WARMUP_ITERS": 0,
+    "SOLVER.WEIGHT_DECAY": 0,
+    "TEST.EVAL_PERIOD": 0,
+}
 
 
 def check_config(cfg: CfgNode) -> None:
-    settings: dict[str, Any] = dict(flatten(cfg))
     choices = CHOICES | {"MODEL.BACKBONE.NAME": [name for name, _ in BACKBONE_REGISTRY]}
     for key, allowed in choices.items():
-        if settings[key] not in allowed:
-            raise InputError(
-                f"{key} is {settings[key]!r}, but must be one of: {', '.join(map(str, allowed))}."
-            )
-    for key in POSITIVE:
-        if settings[key] < 1:
-            raise InputError(f"{key} must be at least 1.")
+        if (value := attrgetter(key)(cfg)) not in allowed:
+            raise InputError(f"{key} is {value!r}, but must be one of: {', '.join(map(str, allowed))}.")
+    for key, minimum in MINIMA.items():
+        if attrgetter(key)(cfg) < minimum:
+            raise InputError(f"{key} must be at least {minimum}.")
+    _check_proposal_files(cfg)
+    _check_solver(cfg)
+    _check_refinement(cfg)
+
+
+def _check_proposal_files(cfg: CfgNode) -> None:
+    if cfg.MODEL.LOAD_PROPOSALS and not (
+        cfg.DATASETS.PROPOSAL_FILES_TRAIN or cfg.DATASETS.PROPOSAL_FILES_TEST
+    ):
+        raise InputError("MODEL.LOAD_PROPOSALS needs DATASETS.PROPOSAL_FILES_TRAIN or PROPOSAL_FILES_TEST.")
     for split in ("TRAIN", "TEST"):
         if len(cfg.DATASETS[f"PROPOSAL_FILES_{split}"]) not in (0, len(cfg.DATASETS[split])):
             raise InputError(f"DATASETS.PROPOSAL_FILES_{split} needs one file for each of DATASETS.{split}.")
 
+
+def _check_solver(cfg: CfgNode) -> None:
+    solver = cfg.SOLVER
+    if solver.AMP.ENABLED and cfg.MODEL.PRECISION == "float32":
+        raise InputError("SOLVER.AMP.ENABLED asks for bfloat16, and MODEL.PRECISION for float32. Choose one.")
+    if solver.IMS_PER_BATCH % (solver.REFERENCE_WORLD_SIZE or 1):
+        raise InputError("SOLVER.IMS_PER_BATCH must be a multiple of SOLVER.REFERENCE_WORLD_SIZE.")
+    if solver.OPTIMIZER == "SGD" and solver.NESTEROV and not solver.MOMENTUM:
+        raise InputError("SOLVER.NESTEROV needs a SOLVER.MOMENTUM above 0.")
+    bias_decay = solver.WEIGHT_DECAY_BIAS or 0  # its default, None, lets any type through
+    if not isinstance(bias_decay, int | float) or bias_decay < 0:
+        raise InputError("SOLVER.WEIGHT_DECAY_BIAS must be a number from 0.")
+
+
+def _check_refinement(cfg: CfgNode) -> None:
     refine = cfg.MODEL.REFINE
     if len({build_miner(name).hints for name in refine.MINERS} - {None}) > 1:
         raise InputError("MODEL.REFINE.MINERS may use class maps or context scores, but not both.")
