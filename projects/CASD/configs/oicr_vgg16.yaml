@@ -3,6 +3,8 @@ _BASE_: base_vgg16.yaml
 MODEL:
   BACKBONE:
     DILATED: true
+  MIL:
+    WEIGHT: 0.05  # a mean over 20 classes
   REFINE:
     MINERS: [OICRMiner, OICRMiner, OICRMiner]
     WEIGHTS: [1.0, 1.0, 1.0]
