@@ -1,13 +1,15 @@
-"""Running work on threads. PyTorch, Pillow, OpenCV and numba all release the interpreter's lock."""
+"""Sharing work among threads and processes. PyTorch, Pillow, OpenCV and numba release Python's lock."""
 
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
+import torch.distributed as dist
+from detectron2.utils import comm
 from threadpoolctl import threadpool_limits
 
 T = TypeVar("T")
@@ -75,3 +77,19 @@ def spread(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     workers = min(torch.get_num_threads(), MAX_WORKERS)
     with operator_threads(1):
         yield from prefetch(function, items, workers if min(workers, len(items)) > 1 else 0)
+
+
+def share(work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T]) -> list[R]:
+    """Each process works on its part of the items. All get one result for each item, in order."""
+    size = comm.get_world_size()
+    mine = list(work(items[comm.get_rank() :: size]))
+    parts = comm.all_gather(mine)
+    return [parts[index % size][index // size] for index in range(len(items))]
+
+
+def from_main(make: Callable[[], R]) -> R:
+    """The main process does the work, and all get the result."""
+    result = [make() if comm.is_main_process() else None]
+    if comm.get_world_size() > 1:
+        dist.broadcast_object_list(result)  # a gather would hold a buffer of its size for every process
+    return cast(R, result[0])

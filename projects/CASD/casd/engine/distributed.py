@@ -1,12 +1,11 @@
-"""Starting a process for each GPU, and sharing work among them."""
+"""Starting a process for each GPU, and ending them all when one fails or stalls."""
 
 import os
 import socket
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.queues import SimpleQueue
-from typing import TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -18,10 +17,8 @@ from casd.allocator import keep_freed_memory
 from casd.engine.devices import check_device
 from casd.engine.watchdog import PATIENCE_SECONDS, Watchdog
 from casd.errors import Failure, InputError, explaining_failures, handling_stop_signals, listing
+from casd.parallel import from_main, share  # noqa: F401  (until their callers have moved)
 from casd.progress import hide_progress
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 GRACE_SECONDS = 5  # for the other processes to end by themselves after one fails
 POLL_SECONDS = 1
@@ -124,19 +121,3 @@ def _work(
 def _free_local_url() -> str:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
-
-
-def share(work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T]) -> list[R]:
-    """Each process works on its part of the items. All get one result for each item, in order."""
-    size = comm.get_world_size()
-    mine = list(work(items[comm.get_rank() :: size]))
-    parts = comm.all_gather(mine)
-    return [parts[index % size][index // size] for index in range(len(items))]
-
-
-def from_main(make: Callable[[], R]) -> R:
-    """The main process does the work, and all get the result."""
-    result = [make() if comm.is_main_process() else None]
-    if comm.get_world_size() > 1:
-        dist.broadcast_object_list(result)  # a gather would hold a buffer of its size for every process
-    return cast(R, result[0])
