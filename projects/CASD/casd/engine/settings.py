@@ -18,6 +18,8 @@ from casd.errors import InputError, listing
 
 logger = logging.getLogger(__name__)
 
+TRAINING_ONLY = ("SOLVER.", "DATALOADER.", "CUDNN_BENCHMARK")  # which a config for both may hold when scoring
+
 
 class KeysRead(set[str]):
     def __deepcopy__(self, memo: dict) -> Self:
@@ -55,23 +57,30 @@ def resolve(cfg: CfgNode, processes: int | None = None) -> WatchedConfig:
 
 def refuse_unread(cfg: WatchedConfig, checkpoint: Checkpoint | None = None, training: bool = True) -> None:
     """Call this once the parts are built. What `checkpoint` was trained with does not count as a change."""
+    stock = get_cfg()
+    stock_keys = dict(flatten(stock))
+    # A section that Detectron2 lacks belongs to one part, which may keep it and read it later.
+    stock_sections = set(map(_section, stock_keys))
     changed = _changed(cfg, [default_config(), *([config_of(checkpoint)] if checkpoint else [])])
-    unread = [key for key in changed if key not in cfg.keys_read]
+    unread = [key for key in changed if key not in cfg.keys_read and _section(key) in stock_sections]
     if checkpoint:
         unread = [key for key in unread if key != "MODEL.WEIGHTS"]  # the checkpoint takes its place
     if not training:
-        unread = [key for key in unread if not key.startswith(("SOLVER.", "DATALOADER.", "CUDNN_"))]
+        unread = [key for key in unread if not key.startswith(TRAINING_ONLY)]
     if not unread:
         return
 
     # A config inherits keys for the parts that it switches off, so a key of some recipe is no mistake.
     recipes = [read_config(name) for name in shipped_configs()]
-    stock = get_cfg()
-    ours = {key for recipe in recipes for key in _changed(recipe, [stock])}
-    if foreign := [key for key in unread if key not in ours]:
-        raise InputError(f"{listing(foreign)} would have no effect: no part of this run reads it. Remove it.")
+    in_recipes = {key for recipe in recipes for key in _changed(recipe, [stock])}
+    if dead := [key for key in unread if key in stock_keys and key not in in_recipes]:
+        raise InputError(f"{listing(dead)} would have no effect: no part of this run reads it. Remove it.")
     if training and (idle := [key for key in _changed(cfg, recipes) if key in unread]):
         logger.warning(f"{listing(idle)} has no effect: it belongs to a part that this config does not use.")
+
+
+def _section(key: str) -> str:
+    return key.rpartition(".")[0]
 
 
 def _changed(cfg: CfgNode, others: list[CfgNode]) -> list[str]:
