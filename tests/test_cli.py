@@ -133,7 +133,7 @@ def test_label_boxes_every_tag_and_nothing_else(run, scenes, tmp_path):
     table.write_text("image,tags\nscene_0001.jpg,花;house\nscene_0002.jpg,\n", encoding="utf-8")
     assert (
         casd_command(
-            "label", run, table, "--images", scenes.parent, "--format", "yolo", "--out", tmp_path / "out"
+            "label", run, table, "--images", scenes.parent, "--format", "voc", "--out", tmp_path / "out"
         )
         == 0
     )

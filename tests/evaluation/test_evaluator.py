@@ -1,5 +1,5 @@
 import json
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -39,7 +39,7 @@ def write_devkit(folder, dataset, detections):
             f"<difficult>{int(difficult)}</difficult><bndbox>"
             f"<xmin>{x1 + 1:.0f}</xmin><ymin>{y1 + 1:.0f}</ymin>"
             f"<xmax>{x2:.0f}</xmax><ymax>{y2:.0f}</ymax></bndbox></object>"
-            for (x1, y1, x2, y2), c, difficult in zip(*vars(objects).values(), strict=True)
+            for (x1, y1, x2, y2), c, difficult in zip(*astuple(objects)[:3], strict=True)
         )
         (folder / f"{i}.xml").write_text(f"<annotation>{xml}</annotation>")
         for (x1, y1, x2, y2), c, score in zip(*vars(each).values(), strict=True):
@@ -69,7 +69,7 @@ def test_coco_ap_agrees_with_a_plain_run_of_pycocotools():
         return [
             {"image_id": i, "category_id": int(c), "bbox": [x1, y1, x2 - x1, y2 - y1], key: value.item()}
             for i, entry in enumerate(entries)
-            for (x1, y1, x2, y2), c, value in zip(*vars(entry).values(), strict=True)
+            for (x1, y1, x2, y2), c, value in zip(*astuple(entry)[:3], strict=True)
         ]
 
     coco = COCO()
@@ -180,3 +180,11 @@ def test_the_json_is_strict_even_with_nothing_to_score():
     assert empty["metrics"]["AP"] is None and empty["left_out"] == ["cat", "dog"]
     full = evaluate(*random_case(0, "voc"))
     assert json.loads(json.dumps(full.as_json(), allow_nan=False))["metrics"] == full.metrics
+
+
+def test_a_photo_with_a_boxless_tag_counts_for_tags_only():
+    box = (0, 0, 50, 50)
+    dataset = boxed(truth((0, 0, *box)), replace(truth(), complete=False))
+    evaluation = evaluate(dataset, [found((0, 0.5, *box)), found((0, 0.9, *box))])
+    assert (evaluation.metrics["AP50"], evaluation.metrics["TagAP"]) == (100, 50)
+    assert "a tag with no box: 1" in evaluation.table()

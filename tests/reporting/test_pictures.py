@@ -11,7 +11,7 @@ def test_confident_boxes_are_drawn_in_place_in_their_class_colour():
     detections = found((1, 0.4, 200, 200, 1200, 1000), (0, 0.5, 2000, 200, 3000, 1000))
     picture = np.asarray(draw(Image.new("RGB", (3200, 1200)), detections, ["cat", "dog"], [0.6, 0.3]))
     assert picture.shape == (600, 1600, 3)
-    assert picture[400, 600] == pytest.approx(0.9 * 255 * np.array(class_colour(1)), abs=3)
+    assert tuple(picture[400, 599]) == class_colour(1)
     assert not picture[:, 700:].any()
 
 

@@ -21,6 +21,19 @@ DATA_HELP = (
     "a folder or an annotation file: a CSV or TSV table of tags, a folder for each class, "
     "COCO JSON, VOC XML, or YOLO's data.yaml"
 )
+BOXES_HELP = "COCO, VOC or YOLO data with drawn boxes for some photos"
+
+
+def share(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
+    return float(text)
+
+
+def pixels(text: str) -> int:
+    if not 32 <= int(text) <= 4096:
+        raise argparse.ArgumentTypeError(f"{text} is not between 32 and 4096")
+    return int(text)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -51,23 +64,41 @@ def build_parser() -> argparse.ArgumentParser:
     train.add_argument(
         "--config", metavar="NAME_OR_FILE", help="a shipped config or a YAML file (default: voc)"
     )
+    train.add_argument("--boxes", type=Path, help=f"{BOXES_HELP}, to learn from")
     train.add_argument("--num-gpus", type=int, default=1, metavar="N", help="with no GPU, N CPU processes")
     train.add_argument("--resume", action="store_true", help="go on with the run in RUN, with its settings")
     train.add_argument("settings", nargs="*", metavar="KEY VALUE", help="for example: SOLVER.MAX_ITER 2000")
 
-    predict = command("predict", "detect objects in photos", run=True)
-    predict.add_argument("photos", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER")
+    predict = command("predict", "detect objects in photos and videos", run=True)
+    predict.add_argument("photos", type=Path, nargs="+", metavar="FILE_OR_FOLDER")
     predict.add_argument(
         "--out", type=Path, required=True, metavar="DIR", help="for detections.json and pictures"
     )
     predict.add_argument("--no-pictures", action="store_true", help="write detections.json alone")
+    predict.add_argument("--threshold", type=share, metavar="T", help="keep only boxes that score T or more")
+    predict.add_argument("--size", type=pixels, metavar="PIXELS", help="scale the shorter side to this")
+    predict.add_argument("--tiles", action="store_true", help="also look at a large photo tile by tile")
+    predict.add_argument(
+        "--tile-size", type=pixels, metavar="PIXELS", help="the side of the smallest tiles (default: 640)"
+    )
 
     score = command("eval", "score a detector: AP and CorLoc against boxes, tag AP against tags", True, True)
     score.add_argument("--out", type=Path, metavar="DIR", help="for the report (default: in RUN/inference)")
 
-    label = command("label", "turn tagged images into a box-labelled data set", run=True, data=True)
+    label = command("label", "turn images, tagged or not, into a box-labelled data set", run=True, data=True)
     label.add_argument("--format", required=True, choices=("coco", "yolo", "voc"))
     label.add_argument("--out", type=Path, required=True, metavar="DIR", help="the data set to write")
+    label.add_argument("--boxes", type=Path, help=f"{BOXES_HELP}, to keep as they are")
+    label.add_argument("--threshold", type=share, metavar="T", help="in place of each class's own threshold")
+    label.add_argument(
+        "--val-share", type=share, metavar="S", help="the share to hold out (default: 0.1 for yolo, else 0)"
+    )
+    label.add_argument(
+        "--to-correct", action="store_true", help="export only the photos most worth correcting"
+    )
+
+    for sub in (predict, score, label):
+        sub.add_argument("--proposals", metavar="FILE", help="for a run that was trained on a proposal file")
 
     proposals = command("proposals", "compute or convert proposals, into Detectron2's format", data=True)
     proposals.add_argument("--out", type=Path, required=True, metavar="FILE", help="the .pkl file to write")

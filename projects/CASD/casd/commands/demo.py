@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from casd.commands.predict import predict
+from casd.commands.predict import Prediction, streaming
 from casd.config import read_config
 from casd.data.catalog import load_dataset
 from casd.data.scenes import generate_scenes
@@ -24,4 +24,6 @@ def run(args: Namespace) -> None:
         f"Training on the tags of {len(train.dataset.images)} generated scenes; the test scenes are others."
     )
     training.train(cfg, [train], [test], Cluster(), resume=True)
-    predict(Predictor.load(args.out), test.dataset.images, args.out / "pictures", pictures=True)
+    predictor = Predictor.load(args.out)
+    photos = [(image.name, image.path) for image in test.dataset.images]
+    Prediction(predictor, streaming(predictor), args.out / "pictures", pictures=True).run(photos)

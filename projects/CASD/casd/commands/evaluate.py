@@ -4,14 +4,13 @@ from argparse import Namespace
 
 from casd.data.catalog import load_dataset
 from casd.data.options import DEFAULTS
-from casd.engine.predictor import Predictor
-from casd.engine.scoring import Split, check_destination, results_folder, score
+from casd.engine import checkpoints
+from casd.engine.scoring import Split, results_folder, score_checkpoint
 
 
 def run(args: Namespace) -> None:
-    predictor = Predictor.load(args.run, cached=True)
-    options = DEFAULTS.with_arguments(args).keeping(predictor.classes)
-    split = Split(args.data, load_dataset(args.data, options, split="val"))
-    folder = args.out or results_folder(args.run if args.run.is_dir() else args.run.parent, split)
-    check_destination(folder)
-    score(predictor, split.with_classes(predictor.classes), folder, verbose=False)
+    checkpoint = checkpoints.read(args.run)
+    options = DEFAULTS.with_arguments(args).keeping(checkpoint["classes"])
+    split = Split(args.data, load_dataset(args.data, options, split="val"), args.proposals)
+    folder = args.out or results_folder(checkpoint["path"].parent, split, checkpoint["path"])
+    score_checkpoint(checkpoints.config_of(checkpoint), checkpoint, [split], [folder], verbose=False)

@@ -1,19 +1,63 @@
 """`casd label`."""
 
 from argparse import Namespace
+from pathlib import Path
 
 from casd.data.catalog import load_dataset, with_classes
+from casd.data.dataset import Objects
 from casd.data.options import DEFAULTS
+from casd.engine import checkpoints
 from casd.engine.predictor import Predictor
-from casd.reporting.exports import REVIEW_FILE, check_destination, export_labels
+from casd.engine.scoring import Split, check_proposals
+from casd.errors import InputError
+from casd.reporting.exports import EXPORTS, TO_CORRECT
+from casd.reporting.labels import as_drawn, choose_labels
+from casd.reporting.review import photos_to_correct
+
+YOLO_VAL_SHARE = 0.1  # YOLO's trainers insist on a `val`
 
 
 def run(args: Namespace) -> None:
+    val_share = _val_share(args)
     predictor = Predictor.load(args.run, cached=True)
-    dataset = load_dataset(args.data, DEFAULTS.with_arguments(args).keeping(predictor.classes))
-    check_destination(args.format, args.out, dataset)
+    check_proposals(checkpoints.config_of(checkpoints.read(args.run)), args.proposals)  # SHIM: predictor.cfg
+    options = DEFAULTS.with_arguments(args).keeping(predictor.classes)
+    dataset = load_dataset(args.data, options)
+    tagged = bool(dataset.classes)
     dataset = with_classes(dataset, predictor.classes)
-    detections = predictor.detect(dataset.images, only_tagged=True)
-    count = export_labels(args.format, args.out, dataset, detections, predictor.thresholds)
-    print(f"{count} model-labelled boxes on {len(dataset.images)} images are in {args.out}.")
-    print(f"Check the images at the top of {args.out / REVIEW_FILE} first.")
+    Split(args.data, dataset, args.proposals).give_proposals(predictor.proposals)
+    drawn: dict[Path, Objects] = {}
+    export = EXPORTS[args.format](args.out, dataset, val_share)
+
+    undrawn = [image for image in dataset.images if image.path not in drawn]
+    detections = dict(zip(undrawn, predictor.detect(undrawn, only_tagged=tagged), strict=True))
+    thresholds = predictor.thresholds if args.threshold is None else [args.threshold] * len(predictor.classes)
+    labels = [
+        as_drawn(drawn[image.path])
+        if image.path in drawn
+        else choose_labels(image, detections[image], thresholds, tagged)
+        for image in dataset.images
+    ]
+    picks = photos_to_correct(dataset.images, labels, getattr(predictor, "verdicts", []))  # SHIM
+    if args.to_correct and not picks:
+        raise InputError("The model drew no box on these photos, so there is none to correct.")
+    rows = [pick.row for pick in picks] if args.to_correct else range(len(labels))
+    export.write(labels, picks, rows)
+
+    by_model = [len(labels[row].scores) for row in rows if not labels[row].drawn]
+    print(f"{sum(by_model)} model-labelled boxes on {len(by_model)} images are in {args.out}.")
+    if kept := len(rows) - len(by_model):
+        print(f"{kept} more images keep their drawn boxes.")
+    if held := sum(export.splits[row] == "val" for row in rows):
+        print(f"{held} images are held out as val. A score on model labels shows agreement, not accuracy.")
+    elif args.format == "yolo":
+        print("No image is held out, so data.yaml names no val. Add one before training on it.")
+    print(f"The {len(picks)} photos most worth correcting are listed in {args.out / TO_CORRECT}.")
+
+
+def _val_share(args: Namespace) -> float:
+    if args.val_share == 1:
+        raise InputError("--val-share 1 would leave nothing to train on.")
+    if args.val_share is not None:
+        return args.val_share
+    return YOLO_VAL_SHARE if args.format == "yolo" and not args.to_correct else 0

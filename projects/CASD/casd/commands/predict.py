@@ -2,56 +2,150 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
-from casd.data.dataset import Detections, TaggedImage
+from casd.data.dataset import Dataset, Detections, TaggedImage
 from casd.data.images import find_images, image_size
-from casd.data.views import photo_of
+from casd.data.videos import VideoReader, VideoWriter, is_video
+from casd.data.views import LoadedImage, photo_of
+from casd.engine import checkpoints
 from casd.engine.predictor import Predictor
+from casd.engine.scoring import Split, check_proposals
+from casd.engine.tiles import TILE_SIZE, Detect, tiled
 from casd.errors import Failure, InputError
-from casd.files import OutputFolder
 from casd.own_outputs import DETECTIONS_FILE, open_results_folder, picture_name
-from casd.reporting.formats import write_detections
+from casd.progress import progress
+from casd.reporting.coco_files import DETECTIONS_INFO, Entry, image_entry, write_coco
+from casd.reporting.pictures import draw, draw_on
+
+Result = tuple[Entry, Detections]
+Photo = TypeVar("Photo", bound=TaggedImage)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Frame(LoadedImage):
+    number: int
+    seconds: float
 
 
 def run(args: Namespace) -> None:
-    images, failures = [], []
-    for name, path in find_images(args.photos):
-        try:
-            images.append(TaggedImage(name, path, *image_size(path)))
-        except InputError as error:
-            failures.append(error)
-    failures += predict(Predictor.load(args.run), images, args.out, pictures=not args.no_pictures)
-    for failure in failures:
-        print(f"casd: {failure}", file=sys.stderr)
-    if failures:
-        raise Failure(f"{len(failures)} of the files could not be read. The rest are in {args.out}.")
+    files = find_images(args.photos)  # SHIM: lambda name: is_image(name) or is_video(name)
+    predictor = Predictor.load(args.run)  # SHIM: size=args.size
+    check_proposals(checkpoints.config_of(checkpoints.read(args.run)), args.proposals)  # SHIM: predictor.cfg
+    detect = streaming(predictor)
+    if args.proposals:
+        if args.tiles or args.tile_size or any(is_video(name) for name, _ in files):
+            raise InputError("A proposal file holds boxes for whole photos, not for tiles or videos.")
+        detect = _with_proposals(predictor, args.proposals)
+    elif args.tiles or args.tile_size:
+        detect = tiled(detect, args.tile_size or TILE_SIZE)
+    Prediction(predictor, detect, args.out, not args.no_pictures, args.threshold).run(files)
 
 
-def predict(
-    predictor: Predictor, images: Sequence[TaggedImage], out: Path, pictures: bool
-) -> list[InputError]:
-    folder = open_results_folder(out)
-    folder.check([DETECTIONS_FILE, *(picture_name(image.name) for image in images if pictures)])
-    results, failures = {}, []
-    for image, found in zip(images, predictor.detect_each(images), strict=True):
-        if isinstance(found, InputError):
-            failures.append(found)
-            continue
-        results[image] = found
-        if pictures:
-            _save_picture(predictor, image, found, folder)
-    write_detections(out / DETECTIONS_FILE, list(results), predictor.classes, list(results.values()))
-    print(f"Detections for {len(results)} images are in {out}.")
-    return failures
+def streaming(predictor: Predictor) -> Detect:  # SHIM: predictor.stream
+    return lambda images: iter(predictor.detect_each(list(images)))
 
 
-def _save_picture(predictor: Predictor, image: TaggedImage, found: Detections, folder: OutputFolder) -> None:
-    from casd.reporting.pictures import draw
+def _with_proposals(predictor: Predictor, proposal_file: str) -> Detect:
+    def detect(images: Iterable[TaggedImage]) -> Iterator[Detections]:
+        dataset = Dataset(predictor.classes, list(images))
+        Split("", dataset, proposal_file).give_proposals(predictor.proposals)
+        return iter(predictor.detect(dataset.images))
 
-    photo = photo_of(image)
-    found = replace(found, boxes=found.boxes * (photo.width / image.width))
-    with folder.write(picture_name(image.name)) as file:
-        draw(photo, found, predictor.classes, predictor.thresholds).save(file, "JPEG", quality=90)
+    return detect
+
+
+class Prediction:
+    """Photos and frames pass through one at a time, so memory does not grow with their number."""
+
+    def __init__(
+        self, predictor: Predictor, detect: Detect, out: Path, pictures: bool, threshold: float | None = None
+    ) -> None:
+        self.classes, self.detect, self.pictures = predictor.classes, detect, pictures
+        self.thresholds = predictor.thresholds if threshold is None else [threshold] * len(self.classes)
+        self.least_score = threshold or 0.0
+        self.folder = open_results_folder(out)
+        self.failures: list[InputError] = []
+
+    def run(self, files: Sequence[tuple[str, Path]]) -> None:
+        """Given each file's name and path, write detections.json and what was drawn."""
+        self.folder.check([DETECTIONS_FILE, *(_drawn_name(name) for name, _ in files if self.pictures)])
+        photos = [file for file in files if not is_video(file[0])]
+        videos = [file for file in files if is_video(file[0])]
+        with self.folder.write(DETECTIONS_FILE) as file, closing(self._results(photos, videos)) as results:
+            count = write_coco(file, DETECTIONS_INFO, self.classes, results, self.thresholds)
+        print(f"Detections for {count} images{' and frames' if videos else ''} are in {self.folder.path}.")
+        for failure in self.failures:
+            print(f"casd: {failure}", file=sys.stderr)
+        if self.failures:
+            raise Failure(f"{len(self.failures)} of the files could not be read.")
+
+    def _results(self, photos: list[tuple[str, Path]], videos: list[tuple[str, Path]]) -> Generator[Result]:
+        for image, found in progress(self._detected(self._readable(photos)), "Detecting", len(photos)):
+            if self.pictures:
+                self._save_picture(image, found)
+            yield image_entry(image), found
+        for name, path in videos:
+            try:
+                video = VideoReader(path)
+            except InputError as error:
+                self.failures.append(error)
+                continue
+            yield from self._video_results(name, video)
+
+    def _readable(self, photos: list[tuple[str, Path]]) -> Iterator[TaggedImage]:
+        for name, path in photos:
+            try:
+                yield TaggedImage(name, path, *image_size(path))
+            except InputError as error:
+                self.failures.append(error)
+
+    def _detected(self, images: Iterable[Photo]) -> Iterator[tuple[Photo, Detections]]:
+        waiting: deque[Photo] = deque()
+
+        def queued() -> Iterator[Photo]:
+            for image in images:
+                waiting.append(image)
+                yield image
+
+        for found in self.detect(queued()):
+            image = waiting.popleft()
+            if isinstance(found, InputError):
+                self.failures.append(found)
+            else:
+                keep = found.scores >= self.least_score
+                yield image, Detections(found.boxes[keep], found.classes[keep], found.scores[keep])
+
+    def _save_picture(self, image: TaggedImage, found: Detections) -> None:
+        photo = photo_of(image)
+        found = replace(found, boxes=found.boxes * (photo.width / image.width))
+        with self.folder.write(_drawn_name(image.name)) as file:
+            draw(photo, found, self.classes, self.thresholds).save(file, "JPEG", quality=90)
+
+    def _video_results(self, name: str, video: VideoReader) -> Iterator[Result]:
+        frames = (
+            Frame(name, video.path, *picture.size, photo=picture, number=number, seconds=seconds)
+            for number, (seconds, picture) in enumerate(video.frames())
+        )
+        with ExitStack() as stack:
+            if self.pictures:
+                draft = stack.enter_context(self.folder.draft(_drawn_name(name)))
+                drawn = stack.enter_context(closing(VideoWriter(draft, video.rate, video.size)))
+            for frame, found in progress(self._detected(frames), name, video.stated_frames, "frame"):
+                if self.pictures:
+                    draw_on(frame.photo, found, self.classes, self.thresholds)
+                    drawn.write(frame.photo)
+                yield image_entry(frame) | {"frame": frame.number, "time": round(frame.seconds, 3)}, found
+        if video.cut_short:
+            self.failures.append(
+                InputError(f"{video.path}: cut short, at frame {video.frames_read} of {video.stated_frames}")
+            )
+
+
+def _drawn_name(name: str) -> str:
+    return f"{name}.mp4" if is_video(name) else picture_name(name)

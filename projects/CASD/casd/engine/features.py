@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from casd.cache import cache_folder, content_key, load_array, save_array
+from casd.cache import cache_folder, content_key, feature_entries, load_array, save_array
 from casd.data.dataset import TaggedImage
 from casd.data.mapper import Recolour
 from casd.data.sample import ViewInput, send
@@ -103,7 +103,7 @@ class FeatureStore:
     def _stored(self) -> dict[str, int]:
         """Every run's entries and their bytes, newest first."""
         found = []
-        for path in self.root.glob("*/*/*"):
+        for path in feature_entries():
             with suppress(FileNotFoundError):  # another run may be at work
                 status = path.stat()
                 found.append((status.st_mtime, str(path), status.st_size))

@@ -58,6 +58,13 @@ def holds_model(path: Path) -> bool:
     return any((path / name).is_file() for name in (checkpoints.POINTER, checkpoints.FINAL))
 
 
+def holds_run(path: Path) -> bool:
+    """Whether a run wrote here, even if its checkpoints have been moved away."""
+    return holds_model(path) or (
+        METRICS_FILE in OutputFolder(path).written() and (path / METRICS_FILE).exists()
+    )
+
+
 def save_config(path: Path, text: str) -> None:
     """Write the run's settings, unless the user has edited the file."""
     folder = OutputFolder(path)

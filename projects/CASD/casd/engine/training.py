@@ -33,13 +33,12 @@ from casd.engine.logs import logging_to
 from casd.engine.monitor import Monitor
 from casd.engine.predictor import Predictor
 from casd.engine.preparation import data_fingerprint, fill_caches, prepare_hints
-from casd.engine.run_folder import CONFIG_FILE, METRICS_FILE, claim
+from casd.engine.run_folder import METRICS_FILE, claim, save_config
 from casd.engine.scoring import Split
 from casd.engine.trainer import Trainer
 from casd.engine.validation import check_config
 from casd.errors import InputError, listing
 from casd.evaluation.thresholds import display_thresholds
-from casd.files import write_text
 from casd.modeling.meta_arch import WeaklySupervisedDetector
 from casd.progress import progress
 from casd.proposals.store import ProposalStore
@@ -71,6 +70,8 @@ def train(
     if not any(image.tags for image in dataset.images):
         raise InputError(f"{listing([split.name for split in training])}: no image has a tag to learn from.")
     tests = [split.with_classes(dataset.classes) for split in tests]
+    for split in tests:
+        scoring.check_test(cfg, split, scoring.results_folder(Path(cfg.OUTPUT_DIR), split))
     job = partial(_train, cfg, dataset, training, tests, resume, verbose)
     with nullcontext() if cluster.machine_rank else claim(Path(cfg.OUTPUT_DIR), resume):
         cluster.run(job, cfg.MODEL.DEVICE)
@@ -130,7 +131,7 @@ class Run:
         self.proposals = ProposalStore(cfg, features, cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN)
         self.predictor = Predictor(cfg, self.model, dataset.classes, cache=features)
         if comm.is_main_process():
-            write_text(folder / CONFIG_FILE, cfg.dump())
+            save_config(folder, cfg.dump())
             logger.info(f"Environment:\n{collect_env_info()}\nConfig:\n{cfg.dump()}")
             logger.info(f"Data:\n{check.summary(dataset)}")
             for warning in check.warnings(dataset):

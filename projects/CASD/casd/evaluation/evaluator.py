@@ -26,10 +26,13 @@ def evaluate(dataset: Dataset, detections: Sequence[Detections]) -> Evaluation:
     if dataset.objects is None:
         return Evaluation(_means(results, ["TagAP"]), results, metric=None)
 
-    found = by_class(detection_rows(dataset.objects, detections), num_classes)
-    objects = by_class(object_rows(dataset.objects), num_classes)
+    complete = [row for row, objects in enumerate(dataset.objects) if objects.complete]
+    truth = [dataset.objects[row] for row in complete]
+    found = by_class(detection_rows(truth, [detections[row] for row in complete]), num_classes)
+    objects = by_class(object_rows(truth), num_classes)
     results = [_score_boxes(result, found[c], objects[c], dataset.metric) for c, result in enumerate(results)]
-    return Evaluation(_means(results, ["AP", "AP50", "AP75", "CorLoc", "TagAP"]), results, dataset.metric)
+    means = _means(results, ["AP", "AP50", "AP75", "CorLoc", "TagAP"])
+    return Evaluation(means, results, dataset.metric, len(detections) - len(complete), dataset.model_labelled)
 
 
 def _score_tags(name: str, scores: np.ndarray, tagged: np.ndarray) -> ClassResult:

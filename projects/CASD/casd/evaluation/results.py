@@ -25,6 +25,24 @@ class Evaluation:
     metrics: dict[str, float]  # means over the classes, in percent; NaN if no class has data
     classes: list[ClassResult]  # in the data set's order
     metric: Metric | None  # None where there are only tags
+    incomplete: int = 0  # images with a tag that has no box, which only TagAP includes
+    model_labelled: bool = False  # the boxes that it was scored against are a detector's
+    trained_on: int | None = None  # how many of the images the run trained on, where that is known
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the figures must know."""
+        notes = []
+        if self.model_labelled:
+            notes.append(
+                "These boxes are model-labelled: the figures show agreement with a detector, not accuracy."
+            )
+        if self.trained_on is not None:
+            flattery = ", so the figures are too high for new photos" if self.trained_on else ""
+            notes.append(f"The run trained on {self.trained_on or 'none'} of these photos{flattery}.")
+        if self.incomplete:
+            notes.append(f"Photos left out of the box figures, having a tag with no box: {self.incomplete}.")
+        return notes
 
     @property
     def left_out(self) -> list[str]:
@@ -57,7 +75,7 @@ class Evaluation:
         if self.left_out:
             lacking = "object" if self.metric else "tagged image"
             parts.append(f"Left out of the mean, having no {lacking}: {listing(self.left_out, limit=200)}")
-        return "\n\n".join(parts)
+        return "\n\n".join([*parts, *self.notes])
 
     def as_json(self) -> dict[str, Any]:
         """Plain values, ready for `json.dumps`."""

@@ -1,15 +1,15 @@
-"""Detections drawn on their photo, by Detectron2's Visualizer."""
+"""Detections drawn on their photo."""
 
 import colorsys
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from detectron2.utils.visualizer import Visualizer
 from matplotlib import font_manager
 from matplotlib.ft2font import FT2Font
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from casd.data.dataset import Detections
 
@@ -24,32 +24,49 @@ def draw(
     classes: Sequence[str],
     thresholds: Sequence[float] | None = None,
 ) -> Image.Image:
-    """Draw the boxes that reach their class's threshold, or all of them. Boxes are in `image`'s pixels."""
+    """A picture of handy size with the boxes that reach their class's threshold, or with all of them.
+
+    Boxes are in `image`'s pixels.
+    """
     scale = np.clip(max(image.size), SMALLEST, LARGEST) / max(image.size)
     width, height = (max(round(side * scale), NARROWEST) for side in image.size)
     picture = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=2).convert("RGB")
+    boxes = detections.boxes * np.tile([width / image.width, height / image.height], 2)
+    draw_on(picture, replace(detections, boxes=boxes), classes, thresholds)
+    return picture
+
+
+def draw_on(
+    picture: Image.Image,
+    detections: Detections,
+    classes: Sequence[str],
+    thresholds: Sequence[float] | None = None,
+) -> None:
+    """`draw`, in place. Detectron2's Visualizer goes through Matplotlib, which is too slow for video."""
     shown = detections.scores >= (-np.inf if thresholds is None else np.array(thresholds)[detections.classes])
-    if not shown.any():
-        return picture
+    pen, text_size = ImageDraw.Draw(picture), max(11, max(picture.size) // 60)
+    for row in np.flatnonzero(shown)[::-1]:  # the best on top
+        box, label = detections.boxes[row].tolist(), int(detections.classes[row])
+        colour = class_colour(label)
+        pen.rectangle(box, outline=colour, width=text_size // 5)
 
-    labels = detections.classes[shown].tolist()
-    names = [classes[label] if _font_for(classes[label]) else f"class {label + 1}" for label in labels]
-    canvas = Visualizer(np.asarray(picture)).overlay_instances(
-        boxes=detections.boxes[shown] * np.tile([width / image.width, height / image.height], 2),
-        labels=[f"{name} {score:.0%}" for name, score in zip(names, detections.scores[shown], strict=True)],
-        assigned_colors=[class_colour(label) for label in labels],
-    )
-    for text in canvas.ax.texts:
-        # Matplotlib would read a name between dollar signs as TeX.
-        text.set(parse_math=False, family=_font_for(text.get_text()), size=max(text.get_size(), 9))
-    for box in canvas.ax.patches:
-        box.set_alpha(0.9)
-    return Image.fromarray(canvas.get_image())
+        name = " ".join(classes[label].split())
+        caption = f"{name if _font_for(name) else f'class {label + 1}'} {detections.scores[row]:.0%}"
+        font = _font(_font_for(caption), text_size)
+        *_, width, height = font.getbbox(caption)
+        left, top = max(0, min(box[0], picture.width - width - 4)), max(0, box[1] - height - 1)
+        pen.rectangle((left, top, left + width + 4, top + height + 1), fill=colour)
+        pen.text((left + 2, top), caption, fill="black", font=font)
 
 
-def class_colour(label: int) -> tuple[float, float, float]:
+def class_colour(label: int) -> tuple[int, ...]:
     """Steps of the golden ratio round the hue circle keep any number of classes well spread."""
-    return colorsys.hsv_to_rgb((0.33 + label * 0.618034) % 1, 0.85, 1)
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb((0.33 + label * 0.618034) % 1, 0.65, 1))
+
+
+@cache
+def _font(path: str, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(path, size)
 
 
 def _font_for(text: str) -> str | None:
@@ -58,13 +75,15 @@ def _font_for(text: str) -> str | None:
 
 @cache
 def _font_with(codes: frozenset[int]) -> str | None:
-    """An installed font that has all these characters. Matplotlib's own has no Chinese, for one."""
-    for font in sorted(
-        font_manager.fontManager.ttflist, key=lambda font: (font.name != DEFAULT_FONT, font.name)
-    ):
+    """The file of an installed font with all these characters. Matplotlib's own has no Chinese."""
+    for font in sorted(font_manager.fontManager.ttflist, key=_preference):
         if font.name.startswith("Last Resort"):  # has a placeholder for every character
             continue
         with suppress(OSError, RuntimeError):  # Matplotlib's list outlives uninstalled fonts
             if all(map(FT2Font(font.fname).get_char_index, codes)):
-                return font.name
+                return font.fname
     return None
+
+
+def _preference(font: font_manager.FontEntry) -> tuple[object, ...]:
+    return font.name != DEFAULT_FONT, font.style != "normal", font.weight != 400, font.name, font.fname

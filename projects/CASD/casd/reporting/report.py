@@ -10,6 +10,7 @@ from casd.evaluation import Evaluation
 from casd.files import atomic_write
 from casd.reporting.charts import loss_charts, precision_chart
 from casd.reporting.gallery import Explain, galleries
+from casd.reporting.verdicts import Verdict, doubts, verdict_headline
 
 
 def write_report(
@@ -22,6 +23,7 @@ def write_report(
     thresholds: Sequence[float],
     metrics_file: Path | None,
     explain: Explain,
+    verdicts: Sequence[Verdict] = (),
 ) -> None:
     """`metrics_file` is Detectron2's metrics.json; without it the page has no loss curves."""
     templates = Environment(
@@ -36,6 +38,9 @@ def write_report(
         image_count=len(dataset.images),
         evaluation=evaluation,
         thresholds=thresholds,
+        verdicts=verdicts,
+        headline=verdict_headline(verdicts),
+        doubts=doubts(dataset.classes, verdicts) if verdicts else {},
         losses=loss_charts(metrics_file) if metrics_file and metrics_file.exists() else {},
         galleries=galleries(dataset, detections, thresholds, explain),
         precision_chart=precision_chart,
