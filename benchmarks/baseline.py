@@ -14,7 +14,7 @@ from detectron2.modeling.box_regression import Box2BoxTransform
 from torch import Tensor, nn
 from torchvision.ops import box_iou
 
-from casd.data.sample import Sample
+from casd.data.records import Record
 from casd.modeling.boxes import scale_boxes
 from casd.modeling.meta_arch import WeaklySupervisedDetector
 from casd.modeling.mining import Candidates, build_miner
@@ -23,22 +23,24 @@ from casd.modeling.pooling import max_pool
 POSITIVES, NEGATIVES = 32, 96
 
 
-def release_losses(model: WeaklySupervisedDetector, sample: Sample) -> dict[str, Tensor]:
+def release_losses(model: WeaklySupervisedDetector, record: Record) -> dict[str, Tensor]:
     """As they are for the first 60% of training."""
+    sample = model.read_record(record)
     heads, fc, device = model.roi_heads, model.backbone.box_head, model.device
     boxes, view_boxes = (
-        torch.tensor(x, device=device) for x in (sample.proposals.boxes, sample.view_boxes())
+        torch.tensor(x, device=device) for x in (sample.regions.boxes, sample.place(sample.regions.boxes))
     )
     tags, calls = torch.tensor(sample.image.tags, device=device), count()
     (V, N, _), C = view_boxes.shape, heads.num_classes
     views = torch.arange(V, device=device)[:, None]
 
     def noise(*shape: int) -> Tensor:
-        rng = np.random.default_rng([sample.seed, next(calls)])
+        rng = np.random.default_rng([sample.noise_seed, next(calls)])
         return torch.tensor(rng.random(shape, np.float32), device=device)
 
     per_view = [
-        _pool(model, view.data.to(device), b) for view, b in zip(sample.views, view_boxes, strict=True)
+        _pool(model, model.backbone.send(view.data), b)
+        for view, b in zip(sample.views, view_boxes, strict=True)
     ]
     pooled, frame, context = map(torch.cat, zip(*per_view, strict=True))
     fc7 = fc(pooled).view(V, N, -1)
@@ -46,6 +48,7 @@ def release_losses(model: WeaklySupervisedDetector, sample: Sample) -> dict[str,
     scores = heads.classify(fc7) * contrast.softmax(1)
     signs = 2 * F.one_hot(tags, C).sum(0) - 1
     losses = {"loss_mil": 0.05 * (1 - signs * scores.sum(1)).relu().sum(-1).mean()}
+    scores = heads.classify(fc7).softmax(-1) * contrast.softmax(1)
 
     for k, (branch, regressor) in enumerate(zip(heads.branches, heads.regressors, strict=True), 1):
         iou, classes, members = _nearest_seeds(boxes, scores.detach().mean(0)[:, tags], tags)
@@ -90,7 +93,9 @@ def _pool(model: WeaklySupervisedDetector, pixels: Tensor, boxes: Tensor) -> lis
 def _nearest_seeds(boxes: Tensor, scores: Tensor, tags: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """For each proposal: its IoU with its seed, that seed's class, and which proposals are its cluster."""
     eligible = torch.ones_like(scores, dtype=torch.bool)
-    (tag,) = build_miner("PCLMiner")(Candidates(boxes[None], scores[None], eligible[None], scores[None])).tag
+    unused = torch.zeros_like(scores)
+    candidates = Candidates(*(field[None] for field in (boxes, scores, eligible, unused, unused)))
+    (tag,) = build_miner("PCLMiner")(candidates).tag
     overlaps = box_iou(boxes, boxes[tag >= 0])
     iou, seed = overlaps.max(1)
     return iou, tags[tag[tag >= 0]][seed], overlaps.T[seed] >= 0.6

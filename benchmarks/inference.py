@@ -15,10 +15,10 @@ from casd import cli
 from casd.data.dataset import TaggedImage
 from casd.data.mapper import MultiViewMapper
 from casd.data.views import View, inference_views, main_view, photo_of
-from casd.engine.features import FeatureStore
 from casd.engine.preparation import fill_caches
 from casd.engine.trainer import Trainer
-from casd.parallel import spread
+from casd.features import FeatureStore
+from casd.parallel import chunks, spread
 from casd.proposals.grouping import grouped_proposals
 from casd.proposals.selective_search import selective_search
 from casd.proposals.store import ProposalStore
@@ -27,8 +27,10 @@ from casd.proposals.store import ProposalStore
 def cache(bench: Bench) -> None:
     """Filling the cache with the training views' features and the proposals, from JPEGs. Per photo."""
     cfg = bench.config("voc")
-    features = FeatureStore(bench.model(cfg).backbone, cfg.MODEL.BACKBONE.CACHE_GB)
-    views, store = MultiViewMapper(cfg, features.load).possible_views(), ProposalStore(cfg, features, 4000)
+    model = bench.model(cfg)
+    features = FeatureStore(model.backbone, cfg.MODEL.BACKBONE.CACHE_GB)
+    views = MultiViewMapper(cfg, features.load, model.draw_proposals).possible_views()
+    store = ProposalStore(cfg, features, 4000)
     warm_up, images = bench.images(bench.count(2, 64)), bench.images(bench.count(40, 600))
     quietly(partial(fill_caches, warm_up, views, store))()
     ours = seconds(quietly(partial(fill_caches, images, views, store))) / len(images)
@@ -63,7 +65,7 @@ def proposals(bench: Bench) -> None:
     cfg, images = bench.config("voc"), bench.images(bench.count(12, 12))
     backbone = bench.model(cfg).backbone
     views = FeatureStore(backbone, 0).compute(images, [main_view(cfg)])
-    tokens = [backbone.descriptors(view.data) for (view,) in views]
+    tokens = [backbone.descriptors(view.frozen()) for (view,) in views]
     photos = [np.asarray(photo_of(image)) for image in images]
     grouped_proposals(tokens[0])
     ours = seconds(lambda: list(map(grouped_proposals, tokens)), repeats=3) / len(images)
@@ -115,12 +117,12 @@ def _bare_passes(
     """The backbone alone, on pixels that are on the device already, by the faster way to use the cores."""
     uncached, images = FeatureStore(store.backbone, 0), images[: bench.count(20, 300)]
     batches = [
-        [view.data.to(bench.device) for image in batch for view in uncached.load(image, views)]
-        for batch in store.batches(images, views)
+        [store.backbone.send(view.data) for image in batch for view in uncached.load(image, views)]
+        for batch in chunks(images, store.backbone.images_per_pass(views))
     ]
 
     def forward(pixels: list[torch.Tensor]) -> int:
-        return len(store.backbone.frozen_features(pixels))
+        return len(store.backbone.frozen_maps(pixels))
 
     ways = [lambda: sum(map(forward, batches)), lambda: sum(spread(forward, batches))]
     bare = min(seconds(way, repeats=bench.count(1, 3)) for way in ways) / len(images)

@@ -13,10 +13,12 @@ from benchmarks.bench import VOC_SIZE, Bench, quietly
 from benchmarks.measure import operations, peak_memory, report, seconds
 from casd.data.loader import training_batches
 from casd.data.mapper import MultiViewMapper
-from casd.data.sample import Hints, Proposals, Sample
-from casd.engine.features import FeatureStore
+from casd.data.records import Record
+from casd.data.sample import Proposals
+from casd.data.seeds import Seeds
 from casd.engine.preparation import fill_caches
 from casd.engine.trainer import Trainer
+from casd.features import FeatureStore
 from casd.modeling.meta_arch import WeaklySupervisedDetector
 from casd.proposals.store import ProposalStore
 
@@ -32,12 +34,12 @@ def release(bench: Bench) -> None:
 
     cfg = bench.config("casd_release_vgg16", INPUT__MIN_SIZE_TRAIN=(576, 864), MODEL__PRECISION="float32")
     model = bench.model(cfg)
-    sample = _vgg_sample(bench, cfg, model)
+    record = _vgg_record(bench, cfg, model)
     optimizer = torch.optim.SGD(model.parameters(), 1e-6, momentum=0.9, weight_decay=5e-4)
 
     def step() -> None:
         optimizer.zero_grad()
-        torch.stack(list(release_losses(model, sample).values())).sum().backward()
+        torch.stack(list(release_losses(model, record).values())).sum().backward()
         optimizer.step()
 
     plain = seconds(step, repeats=bench.count(1, 7))  # on a CPU, too long for warming up to matter
@@ -84,18 +86,19 @@ def random_boxes(number: int, size: tuple[int, int], rng: np.random.Generator) -
     return (np.concatenate([corners, corners + sides], 1) * (size * 2)).astype(np.float32)
 
 
-def _vgg_sample(bench: Bench, cfg: CfgNode, model: WeaklySupervisedDetector) -> Sample:
+def _vgg_record(bench: Bench, cfg: CfgNode, model: WeaklySupervisedDetector) -> Record:
     rng = np.random.default_rng(0)
     image = replace(bench.images(1)[0], width=VOC_SIZE[0], height=VOC_SIZE[1])  # views are resized to fit
     proposals = Proposals(random_boxes(bench.count(800, 800, quick=24), VOC_SIZE, rng))
-    return MultiViewMapper(cfg, FeatureStore(model.backbone, 0).load)(image, proposals, None, rng, 0.0)
+    mapper = MultiViewMapper(cfg, FeatureStore(model.backbone, 0).load_onto_device, model.draw_proposals)
+    return mapper(image, proposals, Seeds(), rng, 0.0)
 
 
 def _vgg_step(bench: Bench, label: str, name: str, **changes: object) -> float:
     # Random weights must not diverge on the one sample.
     cfg = bench.config(name, **{"INPUT__MIN_SIZE_TRAIN": (576, 864), "SOLVER__BASE_LR": 1e-6} | changes)
     model = bench.model(cfg)
-    batches = repeat([_vgg_sample(bench, cfg, model)])
+    batches = repeat([_vgg_record(bench, cfg, model)])
     return _time_steps(bench, label, cfg, model, batches, bench.count(1, 10, quick=1))
 
 
@@ -103,16 +106,18 @@ def _voc_step(bench: Bench, label: str, **changes: object) -> float:
     cfg = bench.config("voc", **changes)
     model, images = bench.model(cfg), bench.images(bench.count(8, 64))
     features = FeatureStore(model.backbone, cfg.MODEL.BACKBONE.CACHE_GB)
-    mapper = MultiViewMapper(cfg, features.load)
+    mapper = MultiViewMapper(cfg, features.load_onto_device, model.draw_proposals)
     quietly(lambda: fill_caches(images, mapper.possible_views(), ProposalStore(cfg, features, 1000)))()
 
-    def make_sample(index: int, rng: np.random.Generator, _: float) -> Sample:
+    def make_record(index: int, rng: np.random.Generator, _: float) -> Record:
         image = images[index]
         boxes = random_boxes(2 + max(600, cfg.PROPOSALS.PER_STEP), (image.width, image.height), rng)
-        return mapper(image, Proposals(boxes[2:]), Hints(boxes[:2], np.eye(2, dtype=np.float32)), rng, 0.5)
+        return mapper(
+            image, Proposals(boxes[2:]), Seeds(boxes[:2], np.array(image.tags), np.ones(2)), rng, 0.5
+        )
 
     workers = cfg.DATALOADER.NUM_WORKERS if model.device.type == "cuda" else 0
-    batches = training_batches(make_sample, len(images), cfg.SOLVER.IMS_PER_BATCH, 0, range(10**6), workers)
+    batches = training_batches(make_record, len(images), cfg.SOLVER.IMS_PER_BATCH, 0, range(10**6), workers)
     try:
         return _time_steps(bench, label, cfg, model, batches, bench.count(5, 40, quick=1))
     finally:
@@ -124,7 +129,7 @@ def _time_steps(
     label: str,
     cfg: CfgNode,
     model: WeaklySupervisedDetector,
-    batches: Iterator[list[Sample]],
+    batches: Iterator[list[Record]],
     in_a_row: int,
 ) -> float:
     """Steps are timed `in_a_row`, because in training the host runs ahead of the GPU."""

@@ -49,8 +49,9 @@ def test_weights_that_cannot_be_had_say_what_to_do(monkeypatch):
         raise ConnectionError("no route")
 
     monkeypatch.setattr("casd.modeling.backbones.base.hf_hub_download", offline)
+    model = build_model(tiny_config(MODEL__BACKBONE__PRETRAINED="some/model")).eval()
     with pytest.raises(InputError, match=r"some/model \(no route\).*MODEL.BACKBONE.PRETRAINED"):
-        build_model(tiny_config(MODEL__BACKBONE__PRETRAINED="some/model"))
+        model([{"image": torch.zeros(3, 40, 40)}])
 
 
 def test_running_out_of_memory_says_what_to_lower():

@@ -5,11 +5,14 @@ from PIL import Image
 from torch import nn
 
 from casd.data.mapper import MultiViewMapper
-from casd.data.sample import Hints, Proposals, collate
+from casd.data.records import RecordReader
+from casd.data.sample import Proposals, collate
+from casd.data.seeds import Seeds
 from casd.data.views import LoadedImage, View, place_boxes
-from casd.engine.features import FeatureStore
+from casd.features import FeatureStore
 from casd.modeling.backbones import SplitBackbone
-from casd.modeling.regions import RegionPooler
+from casd.modeling.regions import RegionPooler, block_outputs
+from casd.modeling.sampling import ProposalSampler
 from tests.modeling.cases import random_boxes
 from tests.modeling.models import tiny_model
 
@@ -51,15 +54,15 @@ def build_mapper(**settings):
         "pattern": PATTERN,
         "random_flip": "horizontal",
         "photometric_from": 1.0,
-        "proposals_per_step": 0,
-        "seed_bias": 1.0,
-        "jittered_seeds": 0,
+        "draw_proposals": ProposalSampler(),
     }
     return MultiViewMapper(**defaults | settings)
 
 
-def draw(mapper, seed, proposals=None, hints=None, progress=0.0):
-    return mapper(painted(), proposals or Proposals(OBJECTS), hints, np.random.default_rng(seed), progress)
+def draw(mapper, seed, proposals=None, seeds=None, share_done=0.0):
+    rng = np.random.default_rng(seed)
+    record = mapper(painted(), proposals or Proposals(OBJECTS), seeds or Seeds(), rng, share_done)
+    return RecordReader([], 2, "RGB")(record)
 
 
 @pytest.mark.parametrize("random_flip", ["none", "horizontal", "features"])
@@ -68,8 +71,8 @@ def test_every_view_shows_the_same_thing_in_each_proposal(random_flip):
     model.backbone, mapper = transparent_backbone(), build_mapper(random_flip=random_flip)
     samples = [draw(mapper, seed) for seed in range(6)]
     batch = collate(samples, model.device)
-    features = model._features([view for sample in samples for view in sample.views])
-    regions = RegionPooler("area", 2)(model.backbone, features, batch, attend=True)
+    blocks = block_outputs(model.backbone, model._freeze([view for one in samples for view in one.views]))
+    regions = RegionPooler("area", 2)(blocks, model.backbone.strides, batch, attend=True)
 
     assert set(batch.flipped[:, 0].tolist()) == ({False} if random_flip == "none" else {False, True})
     assert {view.view for sample in samples for view in sample.views} <= set(mapper.possible_views())
@@ -94,20 +97,25 @@ def test_placing_boxes_keeps_their_order_and_can_be_undone(seed):
     np.testing.assert_allclose(place_boxes(placed, size, photo, flipped), boxes, atol=1e-2)
 
 
-def test_drawn_proposals_keep_the_seeds_and_their_own_scores_and_hints():
+def test_drawn_proposals_keep_the_seeds_and_their_own_fields():
     boxes = random_boxes(50, np.random.default_rng(0)) + np.arange(50, dtype=np.float32)[:, None] / 64
-    values = np.concatenate([np.eye(2), boxes[:, :2]]).astype(np.float32)
-    mapper = build_mapper(proposals_per_step=12, jittered_seeds=3, seed_bias=3.0)
-    sample = draw(mapper, 0, Proposals(boxes, boxes[:, 3]), Hints(OBJECTS[:2], values))
-    drawn, objectness = sample.proposals
+    mapper = build_mapper(draw_proposals=ProposalSampler(per_step=12, seed_bias=3.0, jittered_seeds=3))
+    sample = draw(
+        mapper, 0, Proposals(boxes, boxes[:, 3], boxes[:, :2]), Seeds(OBJECTS, [0, 1, 1], [1, 1, 0])
+    )
+    drawn, objectness, context = sample.regions
     assert len(np.unique(drawn, axis=0)) == 12 and (drawn[:2] == OBJECTS[:2]).all()
-    assert (sample.hints[:5] == np.eye(5, 2)).all() and (sample.hints[5:] == drawn[5:, :2]).all()
     assert not objectness[:5].any() and (objectness[5:] == drawn[5:, 3]).all()
+    assert not context[:5].any() and (context[5:] == drawn[5:, :2]).all()
+    batch = collate([sample], torch.device("cpu"))
+    assert (batch.seeded[0].numpy() == np.eye(12, 2)).all() and (
+        batch.doubtful[0].numpy() == OBJECTS[2:]
+    ).all()
 
 
 def test_a_sample_depends_on_its_generator_alone():
-    mapper = build_mapper(proposals_per_step=2, photometric_from=0.5)
-    first, second, early = (draw(mapper, 3, progress=progress) for progress in (0.5, 0.5, 0.4))
-    assert first.seed == second.seed and (first.view_boxes() == second.view_boxes()).all()
+    mapper = build_mapper(draw_proposals=ProposalSampler(2), photometric_from=0.5)
+    first, second, early = (draw(mapper, 3, share_done=share_done) for share_done in (0.5, 0.5, 0.4))
+    assert first.noise_seed == second.noise_seed and (first.regions.boxes == second.regions.boxes).all()
     assert torch.equal(first.views[0].data, second.views[0].data)
     assert not torch.equal(first.views[0].data, early.views[0].data)

@@ -7,9 +7,10 @@ from detectron2.modeling import build_model
 from PIL import Image
 
 from casd.data.catalog import load_dataset
+from casd.data.sample import Proposals
 from casd.data.views import main_view
-from casd.engine.features import FeatureStore
 from casd.engine.preparation import fill_caches
+from casd.features import FeatureStore
 from casd.proposals.store import ProposalStore
 from tests.tiny import tiny_config
 
@@ -29,8 +30,9 @@ class Cache:
     def assert_as_if_uncached(self):
         for image in self.images:
             fresh = FeatureStore(self.features.backbone, 0).compute([image], [self.view])[0][0]
-            assert torch.equal(self.features.compute([image], [self.view])[0][0].data, fresh.data)
-            uncached = ProposalStore(tiny_config(), self.features, 100, cached=False).get(image, [fresh])
+            stored = self.features.compute([image], [self.view])[0][0]
+            torch.testing.assert_close(stored.data, fresh.data, rtol=0, atol=0)
+            uncached = Proposals.from_fractions(self.proposals.generator.search(image, [fresh])[:100], image)
             np.testing.assert_array_equal(self.proposals.get(image).boxes, uncached.boxes)
 
 
@@ -40,7 +42,7 @@ def test_a_second_run_reads_what_the_first_wrote(scenes, precision):
     cache = Cache(scenes, precision=precision)
     assert len(written) == len(cache.images)
     assert written == {path: path.stat().st_ino for path in cache.entries()}
-    assert cache.features.load(cache.images[0], [cache.view])[0].data.dtype == getattr(torch, precision)
+    assert cache.features.load(cache.images[0], [cache.view])[0].frozen().dtype == getattr(torch, precision)
     cache.assert_as_if_uncached()
 
 
@@ -65,5 +67,5 @@ def test_the_budget_holds_across_runs(scenes):
     cache = Cache(scenes, budget / 1e9, seed=1)
     cache.assert_as_if_uncached()
     assert 0.7 * budget < sum(path.stat().st_size for path in cache.entries()) <= budget
-    assert cache.features.load(cache.images[0], [cache.view])[0].data.dtype == torch.float32
+    assert cache.features.load(cache.images[0], [cache.view])[0].frozen().dtype == torch.float32
     assert cache.features.load(cache.images[-1], [cache.view])[0].data.dtype == torch.uint8

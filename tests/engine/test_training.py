@@ -10,7 +10,7 @@ from filelock import FileLock
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from casd.data.catalog import load_dataset
-from casd.engine import checkpoints, hints
+from casd.engine import checkpoints, seeding
 from casd.engine.trainer import Trainer
 from casd.errors import Failure, InputError, Stopped
 from casd.proposals.files import write_proposals
@@ -39,7 +39,7 @@ def test_a_run_leaves_its_losses_pictures_and_scores(scenes, tmp_path, device):
     first, *_, last = metrics(folder)
     names = {"loss_mil", "loss_refine_1", "loss_refine_2", "loss_box_1", "loss_box_2", "loss_iw", "loss_lw"}
     assert first["iteration"] == 0
-    assert all(first[name] > 0 for name in names | {"time"})
+    assert all(first[name] > 0 for name in names | {"time", "attention_spread"})
     assert {"bbox/AP", "bbox/AP50", "bbox/AP75", "bbox/CorLoc"} <= last.keys()
     assert (folder / "last_checkpoint").read_text() == "model_final.pth"
     assert "seeds/branch_1" in EventAccumulator(str(folder)).Reload().Tags()["images"]
@@ -80,7 +80,7 @@ def test_resuming_gives_the_unbroken_run(scenes, tmp_path, monkeypatch, ending):
     saved = checkpoints.read(folder)
     assert saved["iteration"] == (1 if ending == "death" else 2)
     with monkeypatch.context() as patch:
-        patch.setitem(hints.STAGES, "class_maps", None)  # the stored seeds must do
+        patch.setattr(seeding, "build_labeller", None)  # the stored seeds must do
         run(scenes, folder, resume=True, SEED=-1, **settings)
     assert_same_weights(
         folder, run(scenes, tmp_path / "unbroken", SEED=checkpoints.config_of(saved).SEED, **settings)
@@ -146,9 +146,8 @@ def test_context_scores_are_prepared_for_cap(scenes, tmp_path, device):
     folder = run(
         scenes, tmp_path / "run", MODEL__REFINE__MINERS=("CAPMiner", "CAPMiner"), MODEL__DEVICE=device
     )
-    stored = checkpoints.read_tensors(folder / "hints.pth")["hints"]
-    for image, (seeds, visible) in zip(load_dataset(str(scenes)).images, stored, strict=True):
-        assert len(seeds) == 0
+    stored = checkpoints.read_tensors(folder / "context.pth")["scores"]
+    for image, visible in zip(load_dataset(str(scenes)).images, stored, strict=True):
         assert visible.shape[1] == len(image.tags)
         assert ((visible > 0) & (visible < 1)).all()
 
@@ -157,7 +156,7 @@ def test_resuming_with_other_proposals_scores_their_context_afresh(scenes, tmp_p
     cap = {"MODEL__REFINE__MINERS": ("CAPMiner", "CAPMiner")}
     folder = run(scenes, tmp_path / "run", **cap)
     run(scenes, folder, resume=True, DATASETS__PRECOMPUTED_PROPOSAL_TOPK_TRAIN=9, **cap)
-    assert {len(visible) for _, visible in checkpoints.read_tensors(folder / "hints.pth")["hints"]} == {9}
+    assert {len(visible) for visible in checkpoints.read_tensors(folder / "context.pth")["scores"]} == {9}
 
 
 def test_a_file_that_no_run_wrote_is_not_replaced(scenes, tmp_path):

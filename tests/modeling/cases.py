@@ -30,7 +30,7 @@ def random_boxes(count, rng):
     return np.concatenate([corners, corners + rng.integers(2, 5, (count, 2)) * 8], 1).astype(np.float32)
 
 
-def random_sample(count, tags, seed=0, views=VIEWS, progress=0.5):
+def random_sample(count, tags, seed=0, views=VIEWS, share_done=0.5):
     rng = np.random.default_rng([seed, count])
     sizes = [view.size(WIDTH, HEIGHT, 1) for view in views]
     pixels = [torch.from_numpy(rng.integers(0, 256, (3, h, w), np.uint8)) for w, h in sizes]
@@ -38,9 +38,8 @@ def random_sample(count, tags, seed=0, views=VIEWS, progress=0.5):
         TaggedImage("photo.jpg", Path("photo.jpg"), WIDTH, HEIGHT, tags),
         list(map(ViewInput, views, sizes, pixels)),
         Proposals(random_boxes(count, rng), rng.random(count, np.float32)),
-        (rng.random((count, len(tags))) * (rng.random((count, 1)) < 0.3)).astype(np.float32),
-        seed,
-        progress,
+        noise_seed=seed,
+        share_done=share_done,
     )
 
 

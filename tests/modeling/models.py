@@ -1,4 +1,4 @@
-"""Tiny detectors, and samples for them."""
+"""Tiny detectors, and records for them."""
 
 from unittest.mock import patch
 
@@ -9,9 +9,11 @@ from PIL import Image
 from timm.models import vgg
 
 from casd.data.mapper import MultiViewMapper
-from casd.data.sample import Hints, Proposals
+from casd.data.records import as_detections
+from casd.data.sample import Proposals
+from casd.data.seeds import Seeds
 from casd.data.views import LoadedImage
-from casd.engine.features import FeatureStore
+from casd.features import FeatureStore
 from tests.modeling.cases import HEIGHT, WIDTH, random_boxes
 from tests.tiny import tiny_config
 
@@ -30,14 +32,19 @@ def tiny_model(name, **settings):
     return cfg, model
 
 
-def draw_sample(cfg, model, tags, count=20, seed=0, progress=0.7):
+def draw_record(cfg, model, tags, count=20, seed=0, share_done=0.7):
     rng = np.random.default_rng(seed)
     photo = Image.fromarray(rng.integers(0, 256, (HEIGHT, WIDTH, 3), np.uint8))
     image = LoadedImage("photo.jpg", None, WIDTH, HEIGHT, tags, photo=photo)
     boxes = random_boxes(count, rng) + rng.uniform(0, 3, (count, 1)).astype(np.float32) * [1, 0, 1, 0]
     proposals = Proposals(boxes.astype(np.float32), rng.random(count, np.float32))
-    hints = Hints(random_boxes(len(tags), rng), np.eye(len(tags), dtype=np.float32))
-    return MultiViewMapper(cfg, FeatureStore(model.backbone, 0).load)(image, proposals, hints, rng, progress)
+    seeds = Seeds(random_boxes(len(tags), rng), tags, np.ones(len(tags)))
+    mapper = MultiViewMapper(cfg, FeatureStore(model.backbone, 0).load, model.draw_proposals)
+    return mapper(image, proposals, seeds, rng, share_done)
+
+
+def detect(model, records):
+    return [as_detections(output["instances"]) for output in model.eval()(records)]
 
 
 def gradients(model):

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from benchmarks.baseline import release_losses
-from tests.modeling.models import NO_DROPOUT, draw_sample, gradients, tiny_model
+from tests.modeling.models import NO_DROPOUT, draw_record, gradients, tiny_model
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -11,8 +11,8 @@ def test_the_release_recipe_equals_the_benchmarks_dense_baseline(seed, monkeypat
     cfg, model = tiny_model(
         "casd_release_vgg16", PROPOSALS__PER_STEP=200, MODEL__ROI_BOX_HEAD__INIT_STD=3.0, **NO_DROPOUT
     )
-    sample, results = draw_sample(cfg, model, (0, 2), 200, seed, progress=0.1), []
-    for losses in (model([sample])[0], release_losses(model, sample)):
+    record, results = draw_record(cfg, model, (0, 2), 200, seed, share_done=0.1), []
+    for losses in (model([record]), release_losses(model, record)):
         model.zero_grad()
         sum(losses.values()).backward()
         results.append((losses, gradients(model)))
@@ -22,4 +22,4 @@ def test_the_release_recipe_equals_the_benchmarks_dense_baseline(seed, monkeypat
         assert (our_gradients[name] - gradient).norm() <= 2e-3 * gradient.norm() + 1e-6, name
 
     model.roi_heads.inverted_attention = None
-    assert model([sample])[0]["loss_refine_1"] < ours["loss_refine_1"], "no proposal was masked"
+    assert model([record])["loss_refine_1"] < ours["loss_refine_1"], "no proposal was masked"

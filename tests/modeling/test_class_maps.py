@@ -5,13 +5,16 @@ import numpy as np
 import pytest
 import torch
 
+from casd.config import read_config
 from casd.data.dataset import TaggedImage
+from casd.data.seeds import Seeds
+from casd.labelling.fitting import fade_scenery, fit_class_maps
 from casd.modeling.backbones.vit import Patches
-from casd.modeling.class_maps import ClassMaps, agree, find_seeds, fit_class_maps, likely_classes
-from casd.modeling.class_maps.fitting import fade_scenery
-from casd.modeling.class_maps.seeds import normalised_cut
+from casd.modeling.class_maps import Agreement, ClassMaps
+from casd.modeling.class_maps.objects import normalised_cut
 
 SIDE, CHANNELS = 12, 16
+CFG = read_config("voc")
 
 
 def scene(objects, seed):
@@ -35,16 +38,14 @@ def fitted():
         TaggedImage(str(k), Path(), 1, 1, tuple(o[0] for o in layout)) for k, layout in enumerate(layouts)
     ]
     scenes = [scene(layout, k) for k, layout in enumerate(layouts)]
-    model = ClassMaps(CHANNELS, 2)
+    model = ClassMaps(CHANNELS, 2, CFG.LABELLER.CLASS_MAPS)
     fit_class_maps(model, images, lambda image: scenes[int(image.name)], draws=60, seed=0)
     return model
 
 
 def seeds_in_cells(model, objects, tags):
-    boxes, weights = find_seeds(model, scene(objects, 99), tags)
-    return sorted(
-        (tags[row.argmax()], *np.round(box * SIDE).tolist()) for box, row in zip(boxes, weights, strict=True)
-    )
+    found = model.objects(scene(objects, 99), tags, TaggedImage("", Path(), SIDE, SIDE))
+    return sorted(map(tuple, np.c_[found.classes, found.boxes.round()].tolist()))
 
 
 def test_tags_alone_teach_where_each_class_is(fitted):
@@ -79,8 +80,8 @@ def test_the_cut_of_two_clusters_is_the_cheapest_of_all(seed):
 
 def test_boxes_gain_and_move_by_agreeing_with_an_object_of_their_class():
     boxes = torch.tensor([[0.0, 0, 10, 8], [0, 0, 10, 5], [20, 20, 30, 30]])[:, None]
-    objects, weights = torch.tensor([[0.0, 0, 10, 10]]), torch.tensor([[0, 0.5]])
-    moved, scores = agree(boxes, torch.ones(3, 3), (0, 2), objects, weights, strength=0.8)
+    objects = Seeds([[0, 0, 10, 10]], [2], [0.5])
+    moved, scores = Agreement.from_config(CFG)(boxes, torch.ones(3, 3), (0, 2), objects)
     assert scores[:, 2].tolist() == pytest.approx([0.2 + 0.4 * 0.8**2, 0.2 + 0.4 * 0.5**2, 0.2])
     assert scores[:, :2].flatten().tolist() == pytest.approx([0.2] * 6)
     expected = boxes.repeat(1, 3, 1)
@@ -89,4 +90,7 @@ def test_boxes_gain_and_move_by_agreeing_with_an_object_of_their_class():
 
 
 def test_the_likely_classes_are_those_with_a_confident_box():
-    assert likely_classes(torch.tensor([[0.05, 0.0, 0.9], [0.02, 0.3, 0.0]])) == (1, 2)
+    assert Agreement.from_config(CFG).likely_classes(torch.tensor([[0.05, 0.0, 0.9], [0.02, 0.3, 0.0]])) == (
+        1,
+        2,
+    )

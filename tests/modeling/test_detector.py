@@ -5,11 +5,13 @@ import pytest
 import torch
 
 from casd.config import shipped_configs
+from casd.data.records import as_record
 from casd.data.sample import collate
 from casd.engine.trainer import Trainer
+from casd.modeling.regions import block_outputs
 from tests.devices import needs_cuda, no_synchronisation
 from tests.modeling.cases import HEIGHT, WIDTH, random_sample
-from tests.modeling.models import NO_DROPOUT, draw_sample, gradients, tiny_model
+from tests.modeling.models import NO_DROPOUT, detect, draw_record, gradients, tiny_model
 from tests.reference import losses as plain
 from tests.reference import mining
 
@@ -49,12 +51,12 @@ def test_every_config_trains_and_detects(name, precision):
     trainer = Trainer(cfg, model, {})
     # Distributed training hangs if a step leaves any parameter without a gradient.
     for step, (tags, count) in enumerate([((0, 2), 30), ((), 20), ((1,), 1)]):
-        ((_, scalars, _),) = trainer.step(step, [draw_sample(cfg, model, tags, count, step, step / 3)])
-        assert set(scalars) - {"attention_spread"} == expected_losses(name, cfg)
-        assert all(value.isfinite() and value.dtype == torch.float32 for value in scalars.values())
+        ((_, losses),) = trainer.step(step, [draw_record(cfg, model, tags, count, step, step / 3)])
+        assert set(losses) == expected_losses(name, cfg)
+        assert all(value.isfinite() and value.dtype == torch.float32 for value in losses.values())
         assert all(gradient.isfinite().all() for gradient in gradients(model).values())
 
-    for found in model.eval().detect([draw_sample(cfg, model, (), count) for count in (20, 7)]):
+    for found in detect(model, [draw_record(cfg, model, (), count) for count in (20, 7)]):
         assert len(found.scores) and found.scores.dtype == found.boxes.dtype == np.float32
         assert (np.diff(found.scores) <= 0).all() and set(found.classes) <= {0, 1, 2}
         assert (found.boxes >= 0).all() and (found.boxes <= [WIDTH, HEIGHT] * 2).all()
@@ -63,17 +65,16 @@ def test_every_config_trains_and_detects(name, precision):
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_batch_gives_the_gradient_and_detections_of_its_images_alone(name):
     cfg, model = tiny_model(name, MODEL__INVERTED_ATTENTION__MIN_DROP=0.0, **NO_DROPOUT)
-    samples = [draw_sample(cfg, model, (0, 2), 20, seed=1), draw_sample(cfg, model, (1,), 9, seed=2)]
+    records = [draw_record(cfg, model, (0, 2), 20, seed=1), draw_record(cfg, model, (1,), 9, seed=2)]
     results = []
-    for parts in ([samples], [samples[:1], samples[1:]]):
+    for parts in ([records], [records[:1], records[1:]]):
         model.zero_grad()
         for part in parts:
-            losses = [value for key, value in model(part)[0].items() if key.startswith("loss_")]
-            (sum(losses) / len(parts)).backward()
+            (sum(model(part).values()) / len(parts)).backward()
         results.append(gradients(model))
     for key, together in results[0].items():
         assert (together - results[1][key]).norm() <= 2e-3 * together.norm() + 1e-6, key
-    together, alone = model.eval().detect(samples)[1], model.detect(samples[1:])[0]
+    together, alone = detect(model, records)[1], detect(model, records[1:])[0]
     np.testing.assert_allclose(together.scores[0], alone.scores[0], rtol=1e-4)
 
 
@@ -87,7 +88,7 @@ def test_each_distillation_loss_reaches_the_blocks(name, loss):
         MODEL__BACKBONE__NUM_BLOCKS=2,
         INPUT__VIEWS=((0, False), (1, True)),
     )
-    model([draw_sample(cfg, model, (1,))])[0][loss].backward()
+    model([draw_record(cfg, model, (1,))])[loss].backward()
     for block in model.backbone.blocks:
         assert any(parameter.grad.any() for parameter in block.parameters())
 
@@ -104,9 +105,14 @@ def test_the_papers_total_loss_matches_the_reference():
     )
     tags, backbone, heads = (0, 2), model.backbone, model.roi_heads.requires_grad_(False)
     sample = random_sample(8, tags)
-    ours, boxes, view_boxes = model([sample])[0], sample.proposals.boxes.tolist(), sample.view_boxes()
-    features = backbone.frozen_features([view.data for view in sample.views])
-    pooled = model.pooler(backbone, features, collate([sample], model.device), attend=False).pooled
+    ours, boxes, view_boxes = (
+        model([as_record(sample)]),
+        sample.proposals.boxes.tolist(),
+        sample.place(sample.proposals.boxes),
+    )
+    frozen = model._freeze(sample.views)
+    features, batch = [view.frozen() for view in frozen], collate([sample], model.device)
+    pooled = model.pooler(block_outputs(backbone, frozen), backbone.strides, batch, attend=False).pooled
     fc7 = torch.stack([backbone.box_head(view) for view in pooled[0]]).detach()
 
     def outputs(layer):
@@ -154,7 +160,7 @@ def test_a_mirrored_photo_gives_mirrored_detections():
         views=[one._replace(view=one.view._replace(flipped=not one.flipped)) for one in views],
         proposals=sample.proposals._replace(boxes=mirror(sample.proposals.boxes)),
     )
-    found, found_mirrored = model.eval().detect([replace(sample, views=views), mirrored])
+    found, found_mirrored = detect(model, [as_record(replace(sample, views=views)), as_record(mirrored)])
     np.testing.assert_allclose(mirror(found_mirrored.boxes[:1]), found.boxes[:1], atol=1e-2)
 
 
@@ -162,8 +168,8 @@ def test_a_mirrored_photo_gives_mirrored_detections():
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_step_never_waits_for_the_gpu(name):
     cfg, model = tiny_model(name, MODEL__PRECISION="auto", SOLVER__IMS_PER_PASS=2)
-    samples = [draw_sample(cfg, model, (0, 2), 20), draw_sample(cfg, model, (), 9)]
+    records = [draw_record(cfg, model, (0, 2), 20), draw_record(cfg, model, (), 9)]
     trainer = Trainer(cfg, model, {})
-    trainer.step(0, samples)  # compiles kernels and makes the optimiser's state
+    trainer.step(0, records)  # compiles kernels and makes the optimiser's state
     with no_synchronisation():
-        trainer.step(1, samples)
+        trainer.step(1, records)

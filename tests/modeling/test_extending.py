@@ -10,7 +10,7 @@ from casd.config import flatten
 from casd.engine.trainer import Trainer
 from casd.engine.validation import check_config
 from casd.modeling.mining import MINER_REGISTRY, Candidates, build_miner
-from tests.modeling.models import draw_sample, gradients, tiny_model
+from tests.modeling.models import detect, draw_record, gradients, tiny_model
 from tests.tiny import tiny_config
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text()
@@ -32,10 +32,10 @@ def run_example(code, config):
 
 def assert_trains_and_detects(cfg, model):
     check_config(cfg)
-    samples = [draw_sample(cfg, model, (0, 2)), draw_sample(cfg, model, (), 5)]
-    Trainer(cfg, model, {}).step(0, samples)
+    records = [draw_record(cfg, model, (0, 2)), draw_record(cfg, model, (), 5)]
+    Trainer(cfg, model, {}).step(0, records)
     assert all(gradient.isfinite().all() for gradient in gradients(model).values())
-    assert len(model.eval().detect(samples)[0].scores)
+    assert len(detect(model, records)[0].scores)
 
 
 def test_the_miner_example():
@@ -43,8 +43,8 @@ def test_the_miner_example():
     assert_trains_and_detects(*tiny_model(base, **settings))
     boxes = torch.tensor([[[0.0, 0, side, side] for side in (1, 2, 3)]])
     scores = torch.tensor([[[1.0], [0.5], [0.25]]])
-    seeds = build_miner("LargestMiner")(Candidates(boxes, scores, scores > 0, scores))
-    assert (seeds.tag.tolist(), seeds.weight.tolist()) == ([[-1, 0, -1]], [[0, 0.5, 0]])
+    picks = build_miner("LargestMiner")(Candidates(boxes, scores, scores > 0, scores, scores))
+    assert (picks.tag.tolist(), picks.weight.tolist()) == ([[-1, 0, -1]], [[0, 0.5, 0]])
 
 
 def test_the_backbone_example():

@@ -37,8 +37,8 @@ def random_candidates(sizes, scores, device):
     real = torch.arange(N) < proposals[:, None]
     boxes = torch.randint(0, 7, (B, N, 2, 2)).sort(dim=2).values.flatten(2).float() * real[..., None]
     eligible = real[..., None] & (torch.arange(T) < tags[:, None, None])
-    hints = torch.randint(0, 5, (B, N, T)) / 8 + torch.randint(0, 6, (B, 1, T)) / 8
-    fields = boxes, scores(torch.rand(B, N, T)), eligible, hints
+    context = torch.randint(0, 5, (B, N, T)) / 8 + torch.randint(0, 6, (B, 1, T)) / 8
+    fields = boxes, scores(torch.rand(B, N, T)), eligible, context, torch.zeros_like(context)
     return Candidates(*(field.to(device) for field in fields))
 
 
@@ -51,12 +51,14 @@ def as_dicts(seeds):
     ]
 
 
-def mine(miner, boxes, scores, hints=None):
+def mine(miner, boxes, scores, context=None):
     """The seeds of one image, from lists with a row for each tag."""
     scores = torch.tensor(scores).T[None]
-    hints = torch.zeros_like(scores) if hints is None else torch.tensor(hints).T[None]
+    context = torch.zeros_like(scores) if context is None else torch.tensor(context).T[None]
     eligible = torch.ones_like(scores, dtype=torch.bool)
-    return as_dicts(miner(Candidates(torch.tensor([boxes]).float(), scores, eligible, hints)))[0]
+    return as_dicts(miner(Candidates(torch.tensor([boxes]).float(), scores, eligible, context, 0 * context)))[
+        0
+    ]
 
 
 def strips(*starts):
@@ -70,8 +72,8 @@ def test_miner_matches_the_reference(device, name, scores):
     sizes = [(40, 3), (33, 1), (20, 4), (21, 2), (7, 2), (2, 4), (1, 1), (0, 2), (9, 0), (0, 0)]
     candidates = random_candidates(sizes, SCORES[scores], device)
     expected = [
-        REFERENCES[name](boxes[:n].tolist(), values[:n, :t].T.tolist(), hints[:n, :t].T.tolist())
-        for (n, t), boxes, values, _, hints in zip(sizes, *candidates, strict=True)
+        REFERENCES[name](boxes[:n].tolist(), values[:n, :t].T.tolist(), context[:n, :t].T.tolist())
+        for (n, t), boxes, values, _, context, _ in zip(sizes, *candidates, strict=True)
     ]
     assert as_dicts(MINER_REGISTRY.get(name)()(candidates)) == expected
 

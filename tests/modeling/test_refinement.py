@@ -4,7 +4,7 @@ import torch
 
 from casd.data.views import place_boxes
 from casd.modeling import refinement, regression
-from casd.modeling.mining import Seeds
+from casd.modeling.mining import Picks
 from casd.modeling.refinement import Assigner
 from tests.modeling import cases
 from tests.modeling.cases import DEVICE, assert_same_loss, normal, on_each_case, random_batch, unpadded
@@ -26,7 +26,7 @@ def labelled(case, rule="OICR", seed=0, **options):
             seeds[r] = tags[tag[b, r]], weight[b, r].item()
         labels.append(plain.assign(boxes, seeds, classes, *RULES[rule]))
     assigner = Assigner(classes, *RULES[rule], **options)
-    targets = assigner(batch, Seeds(tag.to(DEVICE), weight.to(DEVICE)), batch.boxes)
+    targets = assigner(batch, Picks(tag.to(DEVICE), weight.to(DEVICE)), batch.boxes)
     return classes, samples, batch, targets, labels
 
 
@@ -48,7 +48,7 @@ def test_labels_match_the_reference(case, rule, seed):
 
 def test_tags_without_seeds_teach_nothing():
     classes, _, batch = random_batch("padded")
-    none = Seeds(torch.full_like(batch.is_proposal, -1, dtype=torch.int64), 0 * batch.objectness)
+    none = Picks(torch.full_like(batch.is_proposal, -1, dtype=torch.int64), 0 * batch.objectness)
     targets = Assigner(classes)(batch, none, batch.boxes)
     logits = normal(*batch.view_boxes.shape[:3], classes + 1)
     assert not refinement.refinement_loss(logits, targets, draw(batch, targets, (0, 0))).any()

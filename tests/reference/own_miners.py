@@ -1,13 +1,13 @@
 """The project's own miners, in the terms of mining.py."""
 
 
-def class_map(hints):
-    seeds = {}
-    for t, hint in enumerate(hints):
-        for r, weight in enumerate(hint):
-            if weight > seeds.get(r, (None, 0))[1]:
-                seeds[r] = (t, weight)
-    return seeds
+def seeds(seeded):
+    picks = {}
+    for t, weights in enumerate(seeded):
+        for r, weight in enumerate(weights):
+            if weight > picks.get(r, (None, 0))[1]:
+                picks[r] = (t, weight)
+    return picks
 
 
 def cover(a, b):

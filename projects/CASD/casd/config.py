@@ -9,10 +9,14 @@ import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
 
-from casd.compat import silence_telemetry
+# These register the parts that configs name.
+import casd.labelling
+import casd.modeling.meta_arch
+import casd.proposals.generators  # noqa: F401
+from casd.compat import silence_telemetry, without_foreign_keys
 from casd.data.options import DEFAULTS
 from casd.errors import InputError
-from casd.modeling import meta_arch  # noqa: F401  (registers the parts that configs name)
+from casd.format_1 import upgrade_config
 
 CN = CfgNode
 
@@ -38,16 +42,34 @@ def add_casd_config(cfg: CfgNode) -> None:
     cfg.DATASETS.BOXES = ""
 
     # From 0 to 1: the share of a score that a box must earn by matching an object in the class maps.
+    # Only a detector that is trained on ClassMapLabeller's seeds has class maps.
     cfg.TEST.CLASS_MAP_AGREEMENT = 0.0
+    agreement = cfg.TEST.AGREEMENT = CN()
+    # The maps are read for at most this many classes, those whose best box scores above MIN_SCORE.
+    agreement.MAX_CLASSES = 6
+    agreement.MIN_SCORE = 0.1
+    # A box whose IoU with an object is above PULL_IOU moves PULL of the way to it.
+    agreement.PULL_IOU = 0.6
+    agreement.PULL = 0.7
+
+    # The registered `TrainingMapper` that makes the meta-architecture's training records.
+    cfg.DATALOADER.MAPPER = "RegionMapper"
+
+    cfg.LABELLER = CN()
+    # A registered labeller, which finds the seeds. Empty: none, as in the published recipes.
+    cfg.LABELLER.NAME = ""
+    # Keyword arguments, for a labeller of your own.
+    cfg.LABELLER.ARGS = CN(new_allowed=True)
+    cfg.LABELLER.CLASS_MAPS = _class_map_keys()
 
     cfg.PROPOSALS = CN()
-    # "grouping" or "selective_search". DATASETS.PROPOSAL_FILES_* take its place where given.
+    # "grouping", "selective_search" or another registered name. DATASETS.PROPOSAL_FILES_* take its place.
     cfg.PROPOSALS.GENERATOR = "grouping"
     # Proposals drawn from an image in a training step. 0: all.
     cfg.PROPOSALS.PER_STEP = 0
-    # How much likelier a proposal that overlaps a class-map seed is to be drawn.
+    # How much likelier a proposal that overlaps a seed is to be drawn.
     cfg.PROPOSALS.SEED_BIAS = 1.0
-    # Shifted and stretched copies of the class-map seeds among the drawn proposals.
+    # Shifted and stretched copies of the seeds among the drawn proposals.
     cfg.PROPOSALS.JITTERED_SEEDS = 0
 
     backbone = cfg.MODEL.BACKBONE
@@ -92,10 +114,12 @@ def add_casd_config(cfg: CfgNode) -> None:
     # One registered miner and one loss weight for each branch.
     refine.MINERS = ()
     refine.WEIGHTS = ()
-    # Later branches use the first one's seeds for this share of training.
+    # Keyword arguments by miner, such as {MISTMiner: {percent: 10}}.
+    refine.MINER_ARGS = CN(new_allowed=True)
+    # Later branches use the first one's picks for this share of training.
     refine.SHARE_SEEDS_UNTIL = 0.0
     refine.MINE_REGRESSED_BOXES = False
-    # By IoU with its seed a proposal is positive from POSITIVE_IOU, and negative in [low, high).
+    # By IoU with its pick a proposal is positive from POSITIVE_IOU, and negative in [low, high).
     # MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE of them are drawn for each view; 0 takes all.
     refine.POSITIVE_IOU = 0.5
     refine.NEGATIVE_IOU = (0.0, 0.5)
@@ -105,7 +129,7 @@ def add_casd_config(cfg: CfgNode) -> None:
     refine.BOX_WEIGHT = 0.0
     # Proposals from this IoU are regressed too, not only the positives.
     refine.BOX_IOU = 1.0
-    # Regress toward the mean of a seed's positives, not the seed.
+    # Regress toward the mean of a pick's positives, not the pick.
     refine.REGRESS_TO_MEAN = False
     # The branches averaged at test time, from 1. Empty: all.
     refine.TEST_BRANCHES = ()
@@ -132,6 +156,46 @@ def add_casd_config(cfg: CfgNode) -> None:
     cfg.SOLVER.REFERENCE_IMAGES = 5011
 
 
+def _class_map_keys() -> CfgNode:
+    """docs/methods.md describes the steps that these tune."""
+    keys = CN()
+    # The maps are fitted on at most this many photos.
+    keys.MAX_IMAGES = 5000
+
+    # The tag classifier: its steps, the photos in each, its learning rate, and the patches drawn from each.
+    keys.TAG_STEPS = 400
+    keys.TAG_BATCH = 32
+    keys.TAG_RATE = 0.03
+    keys.TAG_PATCHES = 128
+    # A photo's logit is the mean over this many of them. Too few find parts of objects, and all find scenery.
+    keys.TOP_PATCHES = 25
+
+    # The patch classifier is fitted this many times, each time on the maps of the one before.
+    keys.ROUNDS = 3
+    # As shares of a map's peak: patches above the first teach the class, and below the second the background.
+    keys.SURE_LEVEL = 0.5
+    keys.BACKGROUND_LEVEL = 0.1
+    # Shrinkage of the covariance, and the divisor of the logits: a discriminant is overconfident.
+    keys.SHRINKAGE = 0.1
+    keys.TEMPERATURE = 4.0
+    # A map is averaged over similar patches. Lower: only over the most similar.
+    keys.SMOOTHING_TEMPERATURE = 0.1
+
+    # Patches above this share of a map's peak belong to objects.
+    keys.OBJECT_LEVEL = 0.4
+    # Objects are cut apart by attention: its temperature, and the penalty on patches in separate blobs.
+    keys.AFFINITY_TEMPERATURE = 0.6
+    keys.GAP_PENALTY = 1.0
+    # A higher cost cuts more. Fewer patches than MIN_PATCHES_TO_CUT stay whole.
+    keys.MAX_CUT_COST = 1.8
+    keys.MIN_PATCHES_TO_CUT = 8
+    # An object below this share of its class's largest is dropped, and so is a crumb beside its object.
+    keys.SMALLEST_SHARE = 0.2
+    # Boxes are read from a map that is enlarged this many times.
+    keys.UPSAMPLING = 4
+    return keys
+
+
 def default_config() -> CfgNode:
     cfg = get_cfg()
     add_casd_config(cfg)
@@ -151,7 +215,8 @@ def read_config(name_or_file: str, overrides: Sequence[str] = ()) -> CfgNode:
         raise InputError(f"No config {name_or_file!r}. Give a YAML file or one of: {', '.join(shipped)}.")
     cfg = default_config()
     try:
-        cfg.merge_from_other_cfg(CN(CN.load_yaml_with_base(str(path), allow_unsafe=False)))
+        written = CN(CN.load_yaml_with_base(str(path), allow_unsafe=False))
+        cfg.merge_from_other_cfg(without_foreign_keys(written, cfg))
     except KeyError as error:
         raise InputError(f"{path}: {_unknown_key(cfg, error.args[0].split()[-1])}") from None
     except (ValueError, AssertionError, AttributeError, OSError, yaml.YAMLError) as error:
@@ -166,11 +231,27 @@ def override(cfg: CfgNode, overrides: Sequence[str]) -> None:
     known = dict(flatten(cfg))
     for key, value in zip(overrides[::2], overrides[1::2], strict=True):
         if key not in known:
+            if _add_if_open(cfg, key, value):
+                continue
             raise InputError(_unknown_key(cfg, key))
         try:
             cfg.merge_from_list([key, _like(known[key], value)])
         except (ValueError, AssertionError):
             raise InputError(f"{key} cannot be {value}: give a value like {known[key]!r}.") from None
+    upgrade_config(cfg)
+
+
+def _add_if_open(cfg: CfgNode, key: str, text: str) -> bool:
+    """Add a key below a node that takes any, such as LABELLER.ARGS. False if there is no such node."""
+    node, names = cfg, key.split(".")
+    while len(names) > 1 and isinstance(node.get(names[0]), CfgNode) and not node.is_new_allowed():
+        node = node[names.pop(0)]
+    if not node.is_new_allowed():
+        return False
+    for name in names[:-1]:
+        node = node.setdefault(name, CN(new_allowed=True))
+    node[names[-1]] = CN._decode_cfg_value(text)
+    return True
 
 
 def _like(current: object, text: str) -> object:

@@ -19,7 +19,7 @@ MODEL:
     WEIGHT: 0.1
     IMAGE_SCORE_POWER: 0.5
   REFINE:
-    MINERS: [ClassMapMiner, ConfidentMiner]
+    MINERS: [SeedMiner, ConfidentMiner]
     WEIGHTS: [3.0, 3.0]
     SHARE_SEEDS_UNTIL: 0.5
     MINE_REGRESSED_BOXES: true
@@ -32,6 +32,8 @@ MODEL:
     ENABLED: true
     TRIED: [18, 18]
     PHASES: [[0.0, 8, 13, 6, 18]]
+LABELLER:
+  NAME: ClassMapLabeller
 PROPOSALS:
   PER_STEP: 256
   SEED_BIAS: 3.0

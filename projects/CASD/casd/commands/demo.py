@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from casd.commands.predict import Prediction, streaming
+from casd.commands.predict import Prediction
 from casd.config import read_config
 from casd.data.catalog import load_dataset
 from casd.data.scenes import generate_scenes
@@ -26,4 +26,4 @@ def run(args: Namespace) -> None:
     training.train(cfg, [train], [test], Cluster(), resume=True)
     predictor = Predictor.load(args.out)
     photos = [(image.name, image.path) for image in test.dataset.images]
-    Prediction(predictor, streaming(predictor), args.out / "pictures", pictures=True).run(photos)
+    Prediction(predictor, predictor.stream, args.out / "pictures", pictures=True).run(photos)

@@ -6,9 +6,9 @@ from pathlib import Path
 from casd.data.catalog import load_dataset, with_classes
 from casd.data.dataset import Objects
 from casd.data.options import DEFAULTS
-from casd.engine import checkpoints
 from casd.engine.predictor import Predictor
 from casd.engine.scoring import Split, check_proposals
+from casd.engine.survey import Survey
 from casd.errors import InputError
 from casd.reporting.exports import EXPORTS, TO_CORRECT
 from casd.reporting.labels import as_drawn, choose_labels
@@ -19,18 +19,19 @@ YOLO_VAL_SHARE = 0.1  # YOLO's trainers insist on a `val`
 
 def run(args: Namespace) -> None:
     val_share = _val_share(args)
-    predictor = Predictor.load(args.run, cached=True)
-    check_proposals(checkpoints.config_of(checkpoints.read(args.run)), args.proposals)  # SHIM: predictor.cfg
+    predictor = Predictor.load(args.run)
+    check_proposals(predictor.cfg, args.proposals)
     options = DEFAULTS.with_arguments(args).keeping(predictor.classes)
     dataset = load_dataset(args.data, options)
     tagged = bool(dataset.classes)
     dataset = with_classes(dataset, predictor.classes)
-    Split(args.data, dataset, args.proposals).give_proposals(predictor.proposals)
+    survey = Survey(predictor)
+    survey.use_proposals(Split(args.data, dataset, args.proposals).proposals())
     drawn: dict[Path, Objects] = {}
     export = EXPORTS[args.format](args.out, dataset, val_share)
 
     undrawn = [image for image in dataset.images if image.path not in drawn]
-    detections = dict(zip(undrawn, predictor.detect(undrawn, only_tagged=tagged), strict=True))
+    detections = dict(zip(undrawn, survey.detections(undrawn, only_tagged=tagged), strict=True))
     thresholds = predictor.thresholds if args.threshold is None else [args.threshold] * len(predictor.classes)
     labels = [
         as_drawn(drawn[image.path])
@@ -38,7 +39,7 @@ def run(args: Namespace) -> None:
         else choose_labels(image, detections[image], thresholds, tagged)
         for image in dataset.images
     ]
-    picks = photos_to_correct(dataset.images, labels, getattr(predictor, "verdicts", []))  # SHIM
+    picks = photos_to_correct(dataset.images, labels, predictor.verdicts)
     if args.to_correct and not picks:
         raise InputError("The model drew no box on these photos, so there is none to correct.")
     rows = [pick.row for pick in picks] if args.to_correct else range(len(labels))

@@ -13,9 +13,9 @@ from casd.data.dataset import Dataset, Detections, TaggedImage
 from casd.data.images import find_images, image_size
 from casd.data.videos import VideoReader, VideoWriter, is_video
 from casd.data.views import LoadedImage, photo_of
-from casd.engine import checkpoints
 from casd.engine.predictor import Predictor
 from casd.engine.scoring import Split, check_proposals
+from casd.engine.survey import Survey
 from casd.engine.tiles import TILE_SIZE, Detect, tiled
 from casd.errors import Failure, InputError
 from casd.own_outputs import DETECTIONS_FILE, open_results_folder, picture_name
@@ -35,9 +35,9 @@ class Frame(LoadedImage):
 
 def run(args: Namespace) -> None:
     files = find_images(args.photos)  # SHIM: lambda name: is_image(name) or is_video(name)
-    predictor = Predictor.load(args.run)  # SHIM: size=args.size
-    check_proposals(checkpoints.config_of(checkpoints.read(args.run)), args.proposals)  # SHIM: predictor.cfg
-    detect = streaming(predictor)
+    predictor = Predictor.load(args.run, size=args.size)
+    check_proposals(predictor.cfg, args.proposals)
+    detect: Detect = predictor.stream
     if args.proposals:
         if args.tiles or args.tile_size or any(is_video(name) for name, _ in files):
             raise InputError("A proposal file holds boxes for whole photos, not for tiles or videos.")
@@ -47,15 +47,12 @@ def run(args: Namespace) -> None:
     Prediction(predictor, detect, args.out, not args.no_pictures, args.threshold).run(files)
 
 
-def streaming(predictor: Predictor) -> Detect:  # SHIM: predictor.stream
-    return lambda images: iter(predictor.detect_each(list(images)))
-
-
 def _with_proposals(predictor: Predictor, proposal_file: str) -> Detect:
     def detect(images: Iterable[TaggedImage]) -> Iterator[Detections]:
         dataset = Dataset(predictor.classes, list(images))
-        Split("", dataset, proposal_file).give_proposals(predictor.proposals)
-        return iter(predictor.detect(dataset.images))
+        survey = Survey(predictor, cached=False)
+        survey.use_proposals(Split("", dataset, proposal_file).proposals())
+        return iter(survey.detections(dataset.images))
 
     return detect
 

@@ -7,8 +7,8 @@ from detectron2.modeling import build_model
 from casd.config import read_config
 from casd.data.catalog import load_dataset
 from casd.data.options import DEFAULTS
-from casd.engine.features import FeatureStore
 from casd.engine.preparation import fill_caches
+from casd.features import FeatureStore
 from casd.files import check_file
 from casd.limits import MAX_PROPOSALS
 from casd.proposals.files import read_proposals, write_proposals
@@ -26,6 +26,6 @@ def run(args: Namespace) -> None:
             cfg.MODEL.BACKBONE.PRETRAINED = ""  # only grouping looks at features
         store = ProposalStore(cfg, FeatureStore(build_model(cfg).backbone, budget_gb=0), MAX_PROPOSALS)
         fill_caches(images, [], store)
-        found = [store.get(image) for image in images]
+        found = [(store.get(image).boxes, None) for image in images]
     write_proposals(args.out, images, found)
     print(f"Proposals for {len(images)} images are in {args.out}.")

@@ -6,10 +6,12 @@ from functools import lru_cache
 import numpy as np
 from detectron2.utils import comm
 
-from casd.data.sample import Sample
+from casd.data.records import Record
 from casd.parallel import prefetch
 
-SampleMaker = Callable[[int, np.random.Generator, float], Sample]
+RecordMaker = Callable[
+    [int, np.random.Generator, float], Record
+]  # an image's index, its generator, the share done
 
 
 def batch_indices(seed: int, step: int, batch_size: int, num_images: int) -> list[int]:
@@ -23,12 +25,12 @@ def _epoch_order(seed: int, epoch: int, num_images: int) -> np.ndarray:
 
 
 def training_batches(
-    make_sample: SampleMaker, num_images: int, batch_size: int, seed: int, steps: range, workers: int
-) -> Generator[list[Sample]]:
+    make_record: RecordMaker, num_images: int, batch_size: int, seed: int, steps: range, workers: int
+) -> Generator[list[Record]]:
     """This process's share of each step's batch."""
 
-    def load(step: int) -> list[Sample]:
+    def load(step: int) -> list[Record]:
         share = batch_indices(seed, step, batch_size, num_images)[comm.get_rank() :: comm.get_world_size()]
-        return [make_sample(i, np.random.default_rng([seed, step, i, 1]), step / steps.stop) for i in share]
+        return [make_record(i, np.random.default_rng([seed, step, i, 1]), step / steps.stop) for i in share]
 
     return prefetch(load, steps, workers)

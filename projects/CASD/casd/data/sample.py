@@ -1,56 +1,95 @@
-"""What the model is given. Nothing here has a field for annotated boxes.
+"""What the model works on: one photo as a `Sample`, and several as a `Batch` of tensors.
 
-Shape letters: B images, V views, N proposals, T tags of an image.
+Annotated boxes have no field here. Shape letters: B images, V views, N proposals, T tags of an image.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from casd.data.dataset import TaggedImage
-from casd.data.views import View, place_boxes
+from casd.data.seeds import DRAWN, Seeds
+from casd.data.views import View, photo_of, place_boxes
+
+FrozenMaps = dict[str, Tensor]  # the frozen prefix's outputs (D, h, w), by name; the blocks read "features"
+Recolour = Callable[[Image.Image], Image.Image]
 
 
 class Proposals(NamedTuple):
     boxes: np.ndarray  # (N, 4) in the photo's pixels
     objectness: np.ndarray | None = None  # (N,)
+    context: np.ndarray | None = None  # (N, T): how visible each tag still is with the box hidden
 
+    @classmethod
+    def from_fractions(cls, fractions: np.ndarray, image: TaggedImage) -> Self:
+        return cls(fractions * np.array([image.width, image.height] * 2, np.float32))
 
-class Hints(NamedTuple):
-    """What a preparation stage tells the miners about one image."""
+    def take(self, rows: np.ndarray | slice) -> "Proposals":
+        return Proposals(self.boxes[rows], *(None if values is None else values[rows] for values in self[1:]))
 
-    seeds: np.ndarray  # (n, 4) boxes to put before the proposals
-    values: np.ndarray  # (rows, T) for the seeds, then the proposals; missing rows are 0
+    def after(self, boxes: np.ndarray) -> "Proposals":
+        """These proposals, after other boxes whose further fields are 0."""
+
+        def padded(values: np.ndarray | None) -> np.ndarray | None:
+            if values is None:
+                return None
+            return np.concatenate([np.zeros((len(boxes), *values.shape[1:]), values.dtype), values])
+
+        return Proposals(np.concatenate([boxes, self.boxes]), padded(self.objectness), padded(self.context))
 
 
 class ViewInput(NamedTuple):
     view: View
     size: tuple[int, int]  # width and height in pixels
-    data: Tensor  # (3, h, w) uint8 pixels, or the frozen prefix's output for them
+    data: Tensor | FrozenMaps  # (3, h, w) uint8 pixels, or the frozen prefix's output for them
     mirrored: bool = False  # the prefix's output is to be flipped
 
     @property
     def flipped(self) -> bool:
         return self.view.flipped != self.mirrored
 
+    def frozen(self, name: str = "features") -> Tensor:
+        """One of the frozen maps, facing the way that `flipped` says."""
+        assert isinstance(self.data, dict), "the view still holds pixels"
+        return self.data[name].flip(-1) if self.mirrored else self.data[name]
+
+
+def render_views(
+    image: TaggedImage, views: Sequence[View], size_multiple: int, recolour: Recolour | None = None
+) -> list[ViewInput]:
+    photo = recolour(photo_of(image)) if recolour else photo_of(image)
+    sizes = [view.size(image.width, image.height, size_multiple) for view in views]
+    return [ViewInput(view, size, view.render(photo, size)) for view, size in zip(views, sizes, strict=True)]
+
 
 @dataclass(frozen=True)
 class Sample:
+    """A record with nothing left out: records.py explains the fields."""
+
     image: TaggedImage
     views: list[ViewInput]
-    proposals: Proposals
-    hints: np.ndarray | None = None  # (N, T)
-    seed: int = 0  # of everything random that happens to this sample
-    progress: float = 0.0  # the share of training done
+    proposals: Proposals | None = None
+    seeds: Seeds = field(default_factory=Seeds)
+    noise_seed: int = 0
+    share_done: float = 0.0
+    only_tagged: bool = False
 
-    def view_boxes(self) -> np.ndarray:
-        """(V, N, 4): the same proposals, in the same order, in each view's pixels."""
+    @cached_property
+    def regions(self) -> Proposals:
+        """The boxes that the heads see: the sure seeds, then the proposals."""
+        assert self.proposals is not None
+        return self.proposals.after(self.seeds.boxes[self.seeds.sure])
+
+    def place(self, boxes: np.ndarray) -> np.ndarray:
+        """(V, n, 4): the same boxes, in the same order, in each view's pixels."""
         photo = self.image.width, self.image.height
-        return np.stack([place_boxes(self.proposals.boxes, photo, v.size, v.flipped) for v in self.views])
+        return np.stack([place_boxes(boxes, photo, view.size, view.flipped) for view in self.views])
 
 
 class Batch(NamedTuple):
@@ -61,9 +100,12 @@ class Batch(NamedTuple):
     flipped: Tensor  # (B, V) bool
     is_proposal: Tensor  # (B, N) bool
     objectness: Tensor  # (B, N)
+    context: Tensor  # (B, N, T)
     tags: Tensor  # (B, T) classes
     is_tag: Tensor  # (B, T) bool
-    hints: Tensor  # (B, N, T)
+    seeded: Tensor  # (B, N, T): the weight of a box that is a seed of that tag, and 0 elsewhere
+    doubtful: Tensor  # (B, K, 4): the doubtful regions
+    is_drawn: Tensor  # (B, 1) bool: the seeds are the user's own boxes
     extent: Tensor  # (B, 1, 4) width, height, width, height
 
     @property
@@ -71,25 +113,34 @@ class Batch(NamedTuple):
         """(B, N, T) bool: a real proposal and a real tag."""
         return self.is_proposal[..., None] & self.is_tag[:, None]
 
+    def only_view(self, v: int) -> "Batch":
+        return self._replace(view_boxes=self.view_boxes[:, v : v + 1], flipped=self.flipped[:, v : v + 1])
+
 
 def collate(samples: Sequence[Sample], device: torch.device) -> Batch:
-    rows = []
-    for sample in samples:
-        (boxes, objectness), image = sample.proposals, sample.image
-        rows.append(
-            (
-                boxes,
-                sample.view_boxes(),
-                np.array([view.flipped for view in sample.views]),
-                np.ones(len(boxes), bool),
-                np.zeros(len(boxes), np.float32) if objectness is None else objectness,
-                np.array(image.tags, np.int64),
-                np.ones(len(image.tags), bool),
-                np.zeros((len(boxes), len(image.tags)), np.float32) if sample.hints is None else sample.hints,
-                np.array([[image.width, image.height] * 2], np.float32),
-            )
-        )
-    return Batch(*(send(_stack_padded(column), device) for column in zip(*rows, strict=True)))
+    rows = [_unpadded(sample) for sample in samples]
+    return Batch(**{name: send(_stack_padded([row[name] for row in rows]), device) for name in Batch._fields})
+
+
+def _unpadded(sample: Sample) -> dict[str, np.ndarray]:
+    (boxes, objectness, context), image, seeds = sample.regions, sample.image, sample.seeds
+    tags, sure = np.array(image.tags, np.int64), seeds.sure
+    seeded = np.zeros((len(boxes), len(tags)), np.float32)
+    seeded[: sure.sum()] = seeds.weights[sure, None] * (seeds.classes[sure, None] == tags)
+    return {
+        "boxes": boxes,
+        "view_boxes": sample.place(boxes),
+        "flipped": np.array([view.flipped for view in sample.views]),
+        "is_proposal": np.ones(len(boxes), bool),
+        "objectness": np.zeros(len(boxes), np.float32) if objectness is None else objectness,
+        "context": np.zeros_like(seeded) if context is None else context,
+        "tags": tags,
+        "is_tag": np.ones(len(tags), bool),
+        "seeded": seeded,
+        "doubtful": seeds.boxes[~sure],
+        "is_drawn": np.array([seeds.origin == DRAWN]),
+        "extent": np.array([[image.width, image.height] * 2], np.float32),
+    }
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:

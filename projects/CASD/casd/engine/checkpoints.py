@@ -1,7 +1,8 @@
 """Checkpoints: Detectron2's names and layout, written atomically and loaded strictly.
 
 A checkpoint holds tensors and plain values only: `format`, `model`, `config` (YAML text), `classes`,
-`thresholds` (once training has ended), and for resuming `optimizer`, `iteration` and `data`.
+`photos` (their content keys), `thresholds` (once training has ended), and for resuming `optimizer`,
+`iteration` and `data`.
 """
 
 import logging
@@ -16,11 +17,12 @@ from casd.config import default_config
 from casd.engine.devices import use_device
 from casd.errors import Failure, InputError, listing
 from casd.files import atomic_write, write_text
-from casd.modeling.meta_arch import WeaklySupervisedDetector
+from casd.format_1 import upgrade_config
+from casd.modeling.detector import Detector
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 FINAL = "model_final.pth"
 POINTER = "last_checkpoint"
 
@@ -81,6 +83,7 @@ def config_of(checkpoint: Checkpoint) -> CfgNode:
     saved = CfgNode.load_cfg(checkpoint["config"])
     # Only the keys of today's config: those of Detectron2 differ from one version to the next.
     _copy_known(saved, cfg, skip=("DEVICE",))
+    upgrade_config(cfg)
     return cfg
 
 
@@ -92,7 +95,7 @@ def _copy_known(source: CfgNode, target: CfgNode, skip: tuple[str, ...]) -> None
             target[key] = value
 
 
-def restore_model(cfg: CfgNode, checkpoint: Checkpoint, classes: list[str]) -> WeaklySupervisedDetector:
+def restore_model(cfg: CfgNode, checkpoint: Checkpoint, classes: list[str]) -> Detector:
     """The model that `cfg` describes, with the checkpoint's weights. Nothing is downloaded."""
     if checkpoint["classes"] != classes:
         raise InputError(
@@ -105,7 +108,7 @@ def restore_model(cfg: CfgNode, checkpoint: Checkpoint, classes: list[str]) -> W
     return model
 
 
-def new_model(cfg: CfgNode, classes: list[str]) -> WeaklySupervisedDetector:
+def new_model(cfg: CfgNode, classes: list[str]) -> Detector:
     """A new run's model. It starts from what fits of MODEL.WEIGHTS, whose backbone must be the config's."""
     if not cfg.MODEL.WEIGHTS:
         return _build(cfg, len(classes), pretrained=True)
@@ -127,7 +130,7 @@ def new_model(cfg: CfgNode, classes: list[str]) -> WeaklySupervisedDetector:
     return model
 
 
-def _build(cfg: CfgNode, num_classes: int, pretrained: bool) -> WeaklySupervisedDetector:
+def _build(cfg: CfgNode, num_classes: int, pretrained: bool) -> Detector:
     use_device(cfg)
     cfg = cfg.clone()
     cfg.defrost()

@@ -17,7 +17,6 @@ from casd.allocator import keep_freed_memory
 from casd.engine.devices import check_device
 from casd.engine.watchdog import PATIENCE_SECONDS, Watchdog
 from casd.errors import Failure, InputError, explaining_failures, handling_stop_signals, listing
-from casd.parallel import from_main, share  # noqa: F401  (until their callers have moved)
 from casd.progress import hide_progress
 
 GRACE_SECONDS = 5  # for the other processes to end by themselves after one fails

@@ -1,7 +1,8 @@
-"""What a run records as it trains: scalars, pictures of its seeds, and whether it has diverged."""
+"""What a run records as it trains: scalars, pictures of its picks, and whether it has diverged."""
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +17,12 @@ from detectron2.utils.events import (
 )
 from torch import Tensor
 
-from casd.data.dataset import Detections
-from casd.data.sample import Sample
+from casd.data.records import Record
 from casd.data.views import photo_of
 from casd.engine.run_folder import METRICS_FILE
 from casd.errors import Failure, listing
 from casd.files import write_text
-from casd.modeling.roi_heads import Mined
+from casd.modeling.detector import Detector
 from casd.reporting.pictures import draw
 
 
@@ -43,10 +43,10 @@ class Monitor:
                 TensorboardXWriter(str(folder), purge_step=steps.start),
             ]
 
-    def record(self, step: int, samples: Sequence[Sample], scalars: dict[str, Tensor]) -> None:
-        self.names = list(scalars)
-        values = torch.stack(list(scalars.values())).detach()
-        self.pending.append((step, [sample.image.name for sample in samples], values))
+    def record(self, step: int, records: Sequence[Record], losses: dict[str, Tensor]) -> None:
+        self.names = list(losses)
+        values = torch.stack(list(losses.values())).detach()
+        self.pending.append((step, [record["photo"].name for record in records], values))
 
     def flush(self) -> None:
         """Write the mean of the scalars since the last call. Raises if one of them is not finite."""
@@ -64,20 +64,16 @@ class Monitor:
                 )
             means = np.average([row for *_, row in passes], 0, [len(images) for _, images, _ in passes])
             scalars = dict(zip(self.names, means.tolist(), strict=True))
-            total = sum(value for name, value in scalars.items() if name.startswith("loss_"))
-            self.storage.put_scalars(total_loss=total, **scalars, smoothing_hint=False)
+            self.storage.put_scalars(total_loss=sum(scalars.values()), **scalars, smoothing_hint=False)
         for writer in self.writers:
             writer.write()
 
-    def draw_seeds(self, sample: Sample, mined: Sequence[Mined]) -> None:
-        """Show each branch's seeds for the first sample of a pass."""
-        tags = np.array(sample.image.tags, np.int64)
-        photo = photo_of(sample.image)
-        scale = photo.width / sample.image.width
-        for k, (seeds, boxes) in enumerate(mined, 1):
-            tag, weight, box = (tensor[0].cpu().numpy() for tensor in (*seeds, boxes))
-            found = Detections(box[tag >= 0] * scale, tags[tag[tag >= 0]], weight[tag >= 0])
-            picture = np.array(draw(photo, found, self.classes))
+    def draw_picks(self, model: Detector) -> None:
+        """Show what each branch took for the objects of one photo in the last pass."""
+        for k, (image, picks) in enumerate(model.last_picks(), 1):
+            photo = photo_of(image)
+            picks = replace(picks, boxes=picks.boxes * (photo.width / image.width))
+            picture = np.array(draw(photo, picks, self.classes))
             self.storage.put_image(f"seeds/branch_{k}", picture.transpose(2, 0, 1))
 
     def close(self) -> None:
@@ -88,6 +84,11 @@ class Monitor:
 def _forget_from(path: Path, step: int) -> None:
     """Drop what a killed run logged after its checkpoint, a half-written line included."""
     lines = path.read_text().splitlines(keepends=True) if path.is_file() else []
-    write_text(
-        path, "".join(line for line in lines if line.endswith("\n") and json.loads(line)["iteration"] < step)
-    )
+    write_text(path, "".join(line for line in lines if line.endswith("\n") and _is_before(line, step)))
+
+
+def _is_before(line: str, step: int) -> bool:
+    try:
+        return json.loads(line)["iteration"] < step
+    except (ValueError, TypeError, KeyError):  # someone else's line
+        return True

@@ -1,33 +1,128 @@
-"""The resumable stages before training: frozen features, proposals, then what the miners need."""
+"""From a data set to training records: the resumable stages before training, and the mapper over them."""
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
-import torch
+from detectron2.config import CfgNode
 from detectron2.utils import comm
+from fvcore.common.registry import Registry
 
-from casd.cache import content_key
-from casd.data.dataset import TaggedImage
-from casd.data.sample import Hints
-from casd.data.views import View
-from casd.engine import checkpoints
-from casd.engine.distributed import from_main
-from casd.engine.hints import STAGES, StageInputs
-from casd.parallel import spread
+from casd.data.dataset import Dataset, TaggedImage
+from casd.data.mapper import MultiViewMapper
+from casd.data.records import Record
+from casd.data.sample import Proposals
+from casd.data.seeds import Drawn, Seeds
+from casd.data.views import View, main_view
+from casd.engine.context import context_scores
+from casd.engine.seeding import Seeding
+from casd.errors import InputError
+from casd.features import FeatureStore
+from casd.modeling.detector import Detector
+from casd.modeling.meta_arch import WeaklySupervisedDetector, learns_from_seeds
+from casd.parallel import chunks, spread
 from casd.progress import progress
 from casd.proposals.store import ProposalStore
+from casd.registry import check_part
 
-HINTS_FILE = "hints.pth"
+MAPPER_REGISTRY = Registry("MAPPER")
 
 
-def data_fingerprint(images: Sequence[TaggedImage]) -> str:
-    """Changes with the photos, their order or their tags, and not with where they are kept."""
-    keys = progress(spread(lambda image: content_key(image.path), images), "Reading photos", len(images))
-    return hashlib.sha256(
-        repr([(key, image.tags) for key, image in zip(keys, images, strict=True)]).encode()
-    ).hexdigest()
+class TrainingMapper:
+    """Makes a model's training records. It reads its settings when built, and does long work in `prepare`.
+
+    Attributes:
+        features: its cache of the model's frozen maps, if it has one.
+        seeds: each photo's, once it is prepared.
+    """
+
+    def __init__(self, cfg: CfgNode, model: Detector, dataset: Dataset, drawn: Drawn) -> None:
+        self.cfg, self.drawn = cfg, drawn
+        self.dataset = Dataset(dataset.classes, dataset.images)  # without the annotated objects
+        self.features: FeatureStore | None = None
+        self.seeds: list[Seeds] = []
+
+    def use_proposals(self, given: Mapping[Path, Proposals]) -> None:
+        if given:
+            raise InputError("This detector takes no proposals, so it cannot use a proposal file.")
+
+    def prepare(self) -> Self:
+        raise NotImplementedError
+
+    def record(self, index: int, rng: np.random.Generator, share_done: float) -> Record:
+        """A photo's record, whose randomness all comes from `rng`."""
+        raise NotImplementedError
+
+    def dataset_dicts(self) -> list[Record]:
+        """The data set to give Detectron2's loader, along with this mapper."""
+        return [
+            {"index": index, "file_name": str(image.path), "height": image.height, "width": image.width}
+            for index, image in enumerate(self.dataset.images)
+        ]
+
+    def __call__(self, dataset_dict: Record) -> Record:
+        """For Detectron2's loader, which seeds NumPy in each worker and does not tell it the step."""
+        record = self.record(dataset_dict["index"], np.random.default_rng(np.random.randint(2**31)), 0.0)
+        record.pop("share_done", None)  # the model reads it from the event storage
+        return record
+
+
+def build_mapper(
+    cfg: CfgNode, model: Detector, dataset: Dataset, drawn: Drawn | None = None
+) -> TrainingMapper:
+    arguments = cfg, model, dataset, drawn or {}
+    check_part(MAPPER_REGISTRY, "mapper", cfg.DATALOADER.MAPPER, *arguments)
+    return MAPPER_REGISTRY.get(cfg.DATALOADER.MAPPER)(*arguments)
+
+
+@MAPPER_REGISTRY.register()
+class RegionMapper(TrainingMapper):
+    """Views and proposals for `WeaklySupervisedDetector`. It also fills that model's class maps."""
+
+    features: FeatureStore
+
+    def __init__(self, cfg: CfgNode, model: WeaklySupervisedDetector, dataset: Dataset, drawn: Drawn) -> None:
+        super().__init__(cfg, model, dataset, drawn)
+        self.class_maps = model.class_maps
+        self.features = FeatureStore(model.backbone, cfg.MODEL.BACKBONE.CACHE_GB)
+        self.proposals = ProposalStore(cfg, self.features, cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN)
+        self.draw = MultiViewMapper(cfg, self.features.load_onto_device, model.draw_proposals)
+        self.seeding = Seeding(cfg, dataset, drawn, Path(cfg.OUTPUT_DIR)) if learns_from_seeds(cfg) else None
+        self.needs_context = any(miner.needs == "context" for miner in model.roi_heads.miners)
+        self.context: list[np.ndarray] = []
+        if self.needs_context and model.learns_proposals:
+            raise InputError(
+                "Context scores need fixed proposals. Choose another PROPOSALS.GENERATOR or miner."
+            )
+        if drawn and not (model.roi_heads.miners or model.learns_proposals):
+            raise InputError(
+                "This config learns from tags alone, so it cannot use drawn boxes. Choose another."
+            )
+
+    def use_proposals(self, given: Mapping[Path, Proposals]) -> None:
+        self.proposals.from_files |= given
+
+    def prepare(self) -> Self:
+        images, drawn = self.dataset.images, self.drawn
+        views = list(dict.fromkeys([main_view(self.cfg), *self.draw.possible_views()]))
+        fill_caches(images, views, self.proposals)
+        if self.seeding:
+            self.seeds = self.seeding.run(self.features)
+            if self.class_maps and (state := self.seeding.state()):
+                self.class_maps.load_state_dict(state)
+        else:
+            self.seeds = [Seeds.from_drawn(drawn[i.path]) if i.path in drawn else Seeds() for i in images]
+        if self.needs_context:
+            self.context = context_scores(self.cfg, self.dataset, self.proposals)
+        return self
+
+    def record(self, index: int, rng: np.random.Generator, share_done: float) -> Record:
+        image = self.dataset.images[index]
+        proposals = self.proposals.lookup(image)
+        if proposals is not None and self.context:
+            proposals = proposals._replace(context=self.context[index])
+        return self.draw(image, proposals, self.seeds[index], rng, share_done)
 
 
 def fill_caches(images: Sequence[TaggedImage], views: Sequence[View], proposals: ProposalStore) -> None:
@@ -38,52 +133,16 @@ def fill_caches(images: Sequence[TaggedImage], views: Sequence[View], proposals:
 
     def fill(batch: Sequence[TaggedImage]) -> Sequence[TaggedImage]:
         needed = [view for view in views if any(features.missing(image, [view]) for image in batch)]
-        if proposals.view and proposals.view not in needed and not all(map(proposals.has, batch)):
+        if proposals.view and proposals.view not in needed and any(map(proposals.lacks, batch)):
             needed.append(proposals.view)
         for image, inputs in zip(batch, features.compute(batch, needed), strict=True):
-            proposals.get(image, inputs)
+            proposals.lookup(image, inputs)
         return batch
 
     mine = images[comm.get_local_rank() :: comm.get_local_size()]
-    todo = [image for image in mine if features.missing(image, views) or not proposals.has(image)]
-    done = (image for batch in spread(fill, features.batches(todo, views)) for image in batch)
+    todo = [image for image in mine if features.missing(image, views) or proposals.lacks(image)]
+    batches = chunks(todo, features.backbone.images_per_pass(views))
+    done = (image for batch in spread(fill, batches) for image in batch)
     for _ in progress(done, "Features and proposals", len(todo)):
         pass
     comm.synchronize()
-
-
-def prepare_hints(folder: Path, inputs: StageInputs, data: str) -> Sequence[Hints | None]:
-    """Run the stage that the miners ask for, unless the run folder holds its result."""
-    model = inputs.model
-    stage = next((miner.hints for miner in model.roi_heads.miners if miner.hints), None)
-    if stage is None:
-        return [None] * len(inputs.images)
-    path = folder / HINTS_FILE
-    key = repr([stage, data, inputs.seed, inputs.draws, inputs.view, inputs.proposals.features.fingerprint])
-    boxes = from_main(lambda: _proposals_fingerprint(inputs)) if stage == "context" else None
-    saved = from_main(lambda: _saved_hints(path, key, boxes))
-    if saved is None:
-        hints = STAGES[stage](inputs)
-        if comm.is_main_process():
-            tensors = [[torch.from_numpy(array) for array in one] for one in hints]
-            state = model.class_maps.state_dict() if model.class_maps else {}
-            checkpoints.write_tensors(
-                path, {"key": key, "boxes": boxes, "hints": tensors, "class_maps": state}
-            )
-        return hints
-    if model.class_maps:
-        model.class_maps.load_state_dict(saved["class_maps"])
-    return [Hints(*map(np.asarray, one)) for one in saved["hints"]]
-
-
-def _proposals_fingerprint(inputs: StageInputs) -> str:
-    """Context scores belong to particular boxes."""
-    digest = hashlib.sha256()
-    for image in inputs.images:
-        digest.update(inputs.proposals.get(image).boxes.tobytes())
-    return digest.hexdigest()
-
-
-def _saved_hints(path: Path, key: str, boxes: str | None) -> dict | None:
-    saved = checkpoints.read_tensors(path) if path.is_file() else None
-    return saved if saved and saved["key"] == key and saved.get("boxes", boxes) == boxes else None

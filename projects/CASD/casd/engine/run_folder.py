@@ -25,7 +25,7 @@ _LOG_LINE = r"\[\d\d/\d\d [\d:]{8} casd\.[\w.]+\]"
 # Patterns for all that a run writes, but for its config and its scores on test sets.
 RUN_FILES = (
     *(LOG_FILE, METRICS_FILE, REPORT_FILE, RESULTS_FILE),
-    *(checkpoints.FINAL, checkpoints.POINTER, f"model_{'[0-9]' * 7}.pth", "hints.pth"),
+    *(checkpoints.FINAL, checkpoints.POINTER, f"model_{'[0-9]' * 7}.pth", "hints.pth", "context.pth"),
 )
 
 

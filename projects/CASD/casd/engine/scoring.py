@@ -20,19 +20,20 @@ from casd.cache import content_key
 from casd.data.catalog import load_dataset, with_classes
 from casd.data.dataset import Dataset, Detections
 from casd.data.options import ReadOptions
+from casd.data.sample import Proposals
 from casd.engine import checkpoints, settings
 from casd.engine.checkpoints import Checkpoint
 from casd.engine.distributed import Cluster
-from casd.engine.features import FeatureStore
 from casd.engine.logs import logging_to
 from casd.engine.predictor import Predictor
 from casd.engine.run_folder import holds_run
+from casd.engine.survey import Survey
 from casd.engine.validation import check_config
 from casd.errors import InputError, listing
 from casd.evaluation import Evaluation, evaluate
 from casd.files import OutputFolder, write_text
 from casd.own_outputs import DETECTIONS_FILE, REPORT_FILE, RESULTS_FILE, open_results_folder
-from casd.proposals.store import ProposalStore, proposals_from_file
+from casd.proposals.store import proposals_from_file
 from casd.reporting.coco_files import DETECTIONS_INFO, image_entry, write_coco
 from casd.reporting.report import write_report
 from casd.reporting.submissions import has_hidden_answers, submission_files, write_submission
@@ -50,11 +51,11 @@ class Split:
     def with_classes(self, classes: Sequence[str]) -> Self:
         return replace(self, dataset=with_classes(self.dataset, classes))
 
-    def give_proposals(self, *stores: ProposalStore) -> None:
-        if self.proposal_file:
-            proposals = proposals_from_file(Path(self.proposal_file), self.dataset.images)
-            for store in stores:
-                store.from_files |= proposals
+    def proposals(self) -> dict[Path, Proposals]:
+        """Those of its proposal file, by each photo's path."""
+        return (
+            proposals_from_file(Path(self.proposal_file), self.dataset.images) if self.proposal_file else {}
+        )
 
 
 def configured_splits(cfg: CfgNode, role: str) -> list[Split]:
@@ -108,10 +109,10 @@ def check_proposals(trained: CfgNode, proposal_file: str | None) -> None:
     logger.warning(f"{fact}. Built-in proposals are used here, so the scores will differ. {remedy}")
 
 
-def score(predictor: Predictor, split: Split, folder: Path, verbose: bool) -> dict[str, float]:
+def score(survey: Survey, split: Split, folder: Path, verbose: bool) -> dict[str, float]:
     """Every test set is scored here: by a run, by `--eval-only` and by `casd eval`."""
-    dataset = split.dataset
-    detections = predictor.detect(dataset.images)
+    dataset, predictor = split.dataset, survey.predictor
+    detections = survey.detections(dataset.images)
     if not comm.is_main_process():
         return {}
     out = OutputFolder(folder)
@@ -144,7 +145,7 @@ def publish(
     evaluation = evaluate(split.dataset, detections)
     _write_figures(predictor, split, detections, evaluation, folder, losses)
     logger.info(f"{_heading(split)}:\n{evaluation.table()}")
-    verdicts = getattr(predictor, "verdicts", [])  # SHIM
+    verdicts = predictor.verdicts
     lines = []
     if evaluation.metric or not verdicts:  # TagAP alone says nothing of the boxes
         means = ", ".join(f"{name} {value:.1f}" for name, value in evaluation.metrics.items())
@@ -170,14 +171,14 @@ def _write_figures(
         detections=detections,
         evaluation=evaluation,
         thresholds=predictor.thresholds,
-        verdicts=getattr(predictor, "verdicts", []),  # SHIM
+        verdicts=predictor.verdicts,
         metrics_file=losses,
-        explain=predictor.explain,
+        explain=predictor.model.explain,
     )
 
 
 def _count_trained_on(predictor: Predictor, dataset: Dataset) -> int | None:
-    known = getattr(predictor, "trained_on", None)  # SHIM
+    known = predictor.trained_on
     if known is None:
         logger.warning("This run does not record its training photos, so these may be among them.")
         return None
@@ -204,14 +205,12 @@ def score_checkpoint(
     if comm.is_main_process():
         for split, folder in zip(tests, folders, strict=True):
             check_test(checkpoints.config_of(checkpoint), split, folder)
-    model = checkpoints.restore_model(cfg, checkpoint, classes)
-    features = FeatureStore(model.backbone, cfg.MODEL.BACKBONE.CACHE_GB)
-    predictor = Predictor(cfg, model, classes, checkpoint.get("thresholds"), features)
+    survey = Survey(Predictor.restore(cfg, checkpoint))
     settings.refuse_unread(cfg, checkpoint, training=False)
     for split in tests:
-        split.give_proposals(predictor.proposals)
+        survey.use_proposals(split.proposals())
     for split, folder in zip(tests, folders, strict=True):
-        score(predictor, split, folder, verbose)
+        score(survey, split, folder, verbose)
 
 
 def evaluate_weights(cfg: CfgNode, tests: Sequence[Split], cluster: Cluster) -> None:

@@ -12,22 +12,21 @@ from detectron2.utils import comm
 from torch import Tensor
 
 from casd import compat
-from casd.data.sample import Sample
+from casd.data.records import Record
 from casd.engine import checkpoints, watchdog
 from casd.engine.monitor import Monitor
 from casd.engine.solver import build_clipper, build_optimizer, build_schedule, restore_optimizer
 from casd.errors import Failure, Stopped, handling_stop_signals
-from casd.modeling.meta_arch import WeaklySupervisedDetector
-from casd.modeling.roi_heads import Mined
+from casd.modeling.detector import Detector
 from casd.parallel import chunks
 
 LOG_PERIOD = 20
 
-Pass = tuple[Sequence[Sample], dict[str, Tensor], list[Mined]]
+Pass = tuple[Sequence[Record], dict[str, Tensor]]  # its records and their losses
 
 
 class Trainer:
-    def __init__(self, cfg: CfgNode, model: WeaklySupervisedDetector, about: dict[str, Any]) -> None:
+    def __init__(self, cfg: CfgNode, model: Detector, about: dict[str, Any]) -> None:
         """`about` goes into every checkpoint."""
         self.cfg = cfg
         self.model = model
@@ -48,45 +47,43 @@ class Trainer:
         saved_solver = checkpoints.config_of(checkpoint).SOLVER
         restore_optimizer(self.optimizer, self.model, checkpoint["optimizer"], saved_solver)
 
-    def step(self, step: int, samples: Sequence[Sample]) -> list[Pass]:
+    def step(self, step: int, records: Sequence[Record]) -> list[Pass]:
         """One update, from this process's share of the batch."""
         for group in self.optimizer.param_groups:
             group["lr"] = self.rate_at(step) * group["lr_factor"]
         self.optimizer.zero_grad()
-        parts, passes = chunks(samples, self.images_per_pass), []
+        parts, passes = chunks(records, self.images_per_pass), []
         for part in parts:
-            self.dropout_generator.manual_seed(part[0].seed)
+            self.dropout_generator.manual_seed(part[0]["noise_seed"])
             accumulating = part is not parts[-1] and self.distributed is not self.model
             with self.distributed.no_sync() if accumulating else nullcontext():
-                scalars, mined = self.distributed(part)
-                total = torch.stack(
-                    [value for name, value in scalars.items() if name.startswith("loss_")]
-                ).sum()
+                losses = self.distributed(part)
+                total = torch.stack(list(losses.values())).sum()
                 with watchdog.exchanging():
-                    (total * (len(part) / len(samples))).backward()
-            passes.append((part, scalars, mined))
+                    (total * (len(part) / len(records))).backward()
+            passes.append((part, losses))
         self.clip_gradients()
         self.optimizer.step()
         return passes
 
     def run(
-        self, batches: Iterable[tuple[int, list[Sample]]], monitor: Monitor, evaluate: Callable[[], None]
+        self, batches: Iterable[tuple[int, list[Record]]], monitor: Monitor, evaluate: Callable[[], None]
     ) -> None:
-        """Train on each (step, samples). Ctrl-C and SIGTERM finish the step, save, and raise `Stopped`."""
+        """Train on each (step, records). Ctrl-C and SIGTERM finish the step, save, and raise `Stopped`."""
         cfg, storage = self.cfg, monitor.storage
         signals: list[int] = []
         self.model.train()
         with handling_stop_signals(lambda number, frame: signals.append(number)), watchdog.watching():
             started = time.perf_counter()
-            for step, samples in batches:
+            for step, records in batches:
                 storage.iter, loaded = step, time.perf_counter()
-                passes = self.step(step, samples)
-                for part, scalars, _ in passes:
-                    monitor.record(step, part, scalars)
+                passes = self.step(step, records)
+                for part, losses in passes:
+                    monitor.record(step, part, losses)
                 storage.put_scalars(time=time.perf_counter() - started, data_time=loaded - started)
                 storage.put_scalar("lr", self.rate_at(step), smoothing_hint=False)
                 if self.picture_period and step % self.picture_period == 0 and comm.is_main_process():
-                    monitor.draw_seeds(passes[0][0][0], passes[0][2])
+                    monitor.draw_picks(self.model)
 
                 with watchdog.exchanging():
                     stopping = compat.on_any_process(bool(signals))
@@ -107,7 +104,7 @@ class Trainer:
                     raise Stopped(f"Stopped and saved after step {step}. Add --resume to go on.")
                 started = time.perf_counter()
 
-    def save(self, step: int, **extra: Any) -> None:
+    def save(self, step: int) -> None:
         if not all(
             parameter.isfinite().all() for parameter in self.model.parameters() if parameter.requires_grad
         ):
@@ -120,7 +117,7 @@ class Trainer:
                 "iteration": step,
             }
             checkpoints.save(
-                Path(self.cfg.OUTPUT_DIR) / name, state | {"config": self.cfg.dump()} | self.about | extra
+                Path(self.cfg.OUTPUT_DIR) / name, state | {"config": self.cfg.dump()} | self.about
             )
         comm.synchronize()
 

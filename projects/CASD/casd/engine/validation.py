@@ -6,7 +6,9 @@ from detectron2.config import CfgNode
 from detectron2.modeling import BACKBONE_REGISTRY
 
 from casd.errors import InputError
-from casd.modeling.mining import build_miner
+from casd.labelling import check_labeller
+from casd.modeling.generator import generator_class
+from casd.modeling.mining import build_miners
 
 CHOICES = {
     "INPUT.RANDOM_FLIP": ("none", "horizontal", "features"),
@@ -15,7 +17,6 @@ CHOICES = {
     "MODEL.MIL.LOSS": ("log", "hinge"),
     "MODEL.PRECISION": ("auto", "bfloat16", "float32"),
     "MODEL.ROI_BOX_HEAD.POOLER_TYPE": ("area", "max"),
-    "PROPOSALS.GENERATOR": ("grouping", "selective_search"),
     "SOLVER.LR_SCHEDULER_NAME": ("WarmupMultiStepLR", "WarmupCosineLR"),
     "SOLVER.OPTIMIZER": ("SGD", "AdamW"),
     "SOLVER.WARMUP_METHOD": ("linear", "constant"),
@@ -50,6 +51,8 @@ def check_config(cfg: CfgNode) -> None:
     _check_proposal_files(cfg)
     _check_solver(cfg)
     _check_refinement(cfg)
+    check_labeller(cfg)
+    generator_class(cfg)
 
 
 def _check_proposal_files(cfg: CfgNode) -> None:
@@ -77,8 +80,7 @@ def _check_solver(cfg: CfgNode) -> None:
 
 def _check_refinement(cfg: CfgNode) -> None:
     refine = cfg.MODEL.REFINE
-    if len({build_miner(name).hints for name in refine.MINERS} - {None}) > 1:
-        raise InputError("MODEL.REFINE.MINERS may use class maps or context scores, but not both.")
+    build_miners(cfg)
     if len(refine.WEIGHTS) < len(refine.MINERS):
         raise InputError("MODEL.REFINE.WEIGHTS needs a weight for each of MODEL.REFINE.MINERS.")
     if not set(refine.TEST_BRANCHES) <= set(range(1, len(refine.MINERS) + 1)):

@@ -4,6 +4,7 @@ Attention is (B, V, N, Q, S, S), for Q blocks, and faces the way the photo does.
 Each distance is (B, V, N); a branch's loss is its mean over the proposals that the branch selected.
 """
 
+from collections.abc import Sequence
 from itertools import groupby
 
 import torch
@@ -16,7 +17,7 @@ def channel_means(block: Tensor) -> Tensor:
     return block.mean(1, keepdim=True, dtype=torch.promote_types(block.dtype, torch.float32))
 
 
-def proposal_attention(blocks: list[Tensor], strides: list[int], boxes: Tensor, size: int) -> Tensor:
+def proposal_attention(blocks: Sequence[Tensor], strides: Sequence[int], boxes: Tensor, size: int) -> Tensor:
     """sigmoid(pooled channel mean), (G, N, Q, S, S), for blocks (G, D, h, w) and boxes (G, N, 4).
 
     The mean commutes with area pooling, so taking it first leaves one channel to pool.
@@ -48,7 +49,7 @@ def layer_wise_distance(attention: Tensor) -> Tensor:
     return _distance_to_maximum(attention, siblings=3)
 
 
-def spread(attention: Tensor, is_proposal: Tensor) -> Tensor:
+def attention_spread(attention: Tensor, is_proposal: Tensor) -> Tensor:
     """The mean standard deviation within a map. Constant maps minimise both losses and teach nothing."""
     maps = attention.detach().flatten(-2)
     deviation = (maps - maps.mean(-1, keepdim=True)).square().mean(-1).sqrt().mean((1, 3))

@@ -7,16 +7,18 @@ import torch
 import torch.nn.functional as F
 
 from casd.data.sample import ViewInput
+from casd.modeling.backbones import SplitBackbone, patches_of
+from casd.modeling.class_maps import ClassMaps
 from casd.modeling.distillation import channel_means
-from casd.modeling.meta_arch import WeaklySupervisedDetector
-from casd.modeling.precision import autocast
+from casd.modeling.regions import block_outputs
 
 
 @torch.no_grad()
-def explain(model: WeaklySupervisedDetector, views: Sequence[ViewInput], label: int) -> dict[str, np.ndarray]:
+def explain(
+    backbone: SplitBackbone, class_maps: ClassMaps | None, views: Sequence[ViewInput], label: int
+) -> dict[str, np.ndarray]:
     """Captioned maps in [0, 1], facing the way the photo does."""
-    with autocast(model.device, model.backbone.dtype):
-        blocks = [model.backbone(view.data[None]) for view in views]
+    blocks = [block_outputs(backbone, [view]) for view in views]
     size = blocks[0][-1].shape[2:]
 
     def upright(grid: torch.Tensor, view: ViewInput) -> torch.Tensor:
@@ -29,9 +31,9 @@ def explain(model: WeaklySupervisedDetector, views: Sequence[ViewInput], label: 
     attention = (attention - attention.min()) / (attention.max() - attention.min()).clamp(min=1e-6)
 
     maps = {}
-    if model.class_maps:
-        patches = model.patches(views[0])
-        maps["class map"] = upright(model.class_maps(patches, (label,)).view(1, 1, *patches.grid), views[0])
+    if class_maps:
+        patches = patches_of(backbone, views[0])
+        maps["class map"] = upright(class_maps(patches, (label,)).view(1, 1, *patches.grid), views[0])
     for view, row in zip(views, attention, strict=True):
         maps[f"view {view.view.short_side}{', flipped' if view.flipped else ''}"] = row[-1]
     maps["maximum over views"] = attention[:, -1].amax(0)

@@ -65,14 +65,14 @@ class InvertedAttention:
         selected: Tensor,
         classify: Classifier,
         classify_without_dropout: Classifier,
-        progress: float,
+        share_done: float,
         noise: tuple[Tensor, Tensor],
     ) -> Tensor:
         """`logits`, with those of the proposals that suffer most replaced by their masked version.
 
         `noise` is uniform: (B, V, N) to choose the proposals, and (B, V, sum(tried), S * S) for their cells.
         """
-        phase = [phase for phase in self.phases if phase.start <= progress][-1]
+        phase = [phase for phase in self.phases if phase.start <= share_done][-1]
         row_noise, cell_noise = noise
         positives, is_positive = draw_rows(selected & targets.positive[:, None], self.tried[0], row_noise)
         negatives, is_negative = draw_rows(selected & targets.negative[:, None], self.tried[1], row_noise)

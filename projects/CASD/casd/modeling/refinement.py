@@ -1,4 +1,4 @@
-"""OICR: from seeds to a label for every proposal, and the losses on those labels.
+"""OICR: from picks to a label for every proposal, and the losses on those labels.
 
 Shape letters as in roi_heads.py. Each loss is (B, V).
 """
@@ -11,14 +11,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from casd.data.sample import Batch
-from casd.modeling.boxes import pairwise_iou
-from casd.modeling.mining import Seeds
+from casd.modeling.boxes import area, pairwise_intersection, pairwise_iou
+from casd.modeling.mining import Picks
 
 
 class Targets(NamedTuple):
     labels: Tensor  # (B, N); the background is class C
     weights: Tensor  # (B, N)
-    seed_rows: Tensor  # (B, N), the row of each proposal's seed
+    pick_rows: Tensor  # (B, N), the row of each proposal's pick
     boxes: Tensor  # (B, N, 4), where each should move
     positive: Tensor  # (B, N) bool
     negative: Tensor  # (B, N) bool
@@ -27,39 +27,46 @@ class Targets(NamedTuple):
 
 @dataclass(frozen=True)
 class Assigner:
-    """Every proposal takes the seed that it overlaps most."""
+    """Every proposal takes the pick that it overlaps most."""
 
     num_classes: int
     positive_iou: float = 0.5
     negative_iou: tuple[float, float] = (0.0, 0.5)
-    weight_by_seed: bool = True
+    weight_by_pick: bool = True
     regress_to_mean: bool = False
     box_iou: float = 1.0
 
-    def __call__(self, batch: Batch, seeds: Seeds, seed_boxes: Tensor) -> Targets:
-        is_seed = seeds.tag >= 0
-        overlaps = pairwise_iou(batch.boxes, seed_boxes)
-        iou, rows = overlaps.masked_fill(~is_seed[:, None], -1).max(-1)
-        # An image with no tags is all background. One with tags but no seeds teaches nothing.
+    def __call__(self, batch: Batch, picks: Picks, pick_boxes: Tensor) -> Targets:
+        is_pick = picks.tag >= 0
+        overlaps = pairwise_iou(batch.boxes, pick_boxes)
+        iou, rows = overlaps.masked_fill(~is_pick[:, None], -1).max(-1)
+        # An image with no tags is all background. One with tags but no picks teaches nothing.
         untagged = ~batch.is_tag.any(-1, keepdim=True)
         low, high = self.negative_iou
         positive = (iou >= self.positive_iou) & batch.is_proposal
         negative = (((iou >= low) & (iou < high)) | untagged) & batch.is_proposal & ~positive
+        negative &= ~_is_doubtful(batch)
 
-        classes = batch.tags.gather(1, seeds.tag.gather(1, rows).clamp(min=0))
-        weights = seeds.weight.gather(1, rows).clamp(min=0) if self.weight_by_seed else torch.ones_like(iou)
+        classes = batch.tags.gather(1, picks.tag.gather(1, rows).clamp(min=0))
+        weights = picks.weight.gather(1, rows).clamp(min=0) if self.weight_by_pick else torch.ones_like(iou)
         if self.regress_to_mean:
             members = (overlaps >= self.positive_iou).mT.to(iou.dtype)
-            seed_boxes = members @ batch.boxes / members.sum(-1, keepdim=True).clamp(min=1)
+            pick_boxes = members @ batch.boxes / members.sum(-1, keepdim=True).clamp(min=1)
         return Targets(
             labels=classes.masked_fill(~positive, self.num_classes),
             weights=weights.masked_fill(untagged, 1),
-            seed_rows=rows,
-            boxes=seed_boxes.take_along_dim(rows[..., None], 1),
+            pick_rows=rows,
+            boxes=pick_boxes.take_along_dim(rows[..., None], 1),
             positive=positive,
             negative=negative,
             regressed=positive | (iou >= self.box_iou),
         )
+
+
+def _is_doubtful(batch: Batch) -> Tensor:
+    """(B, N) bool: the proposals that lie mostly in a doubtful region, and so may not be background."""
+    shared = pairwise_intersection(batch.boxes, batch.doubtful).amax(-1)
+    return shared > area(batch.boxes) / 2
 
 
 def draw_rows(allowed: Tensor, count: int, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,11 +92,11 @@ def mean_over(values: Tensor, selected: Tensor) -> Tensor:
 
 
 def refinement_loss(logits: Tensor, targets: Targets, selected: Tensor, bags: bool = False) -> Tensor:
-    """Weighted cross-entropy. With `bags` (PCL), a seed's positives share their mean probability."""
+    """Weighted cross-entropy. With `bags` (PCL), a pick's positives share their mean probability."""
     log_p = logits.log_softmax(-1).take_along_dim(targets.labels[:, None, :, None], -1)[..., 0]
     if bags:
         members = selected & targets.positive[:, None]
-        log_p = torch.where(members, _log_bag_mean(log_p, targets.seed_rows[:, None], members), log_p)
+        log_p = torch.where(members, _log_bag_mean(log_p, targets.pick_rows[:, None], members), log_p)
     return mean_over(-targets.weights[:, None] * log_p, selected)
 
 

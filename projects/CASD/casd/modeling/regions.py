@@ -1,4 +1,4 @@
-"""From each view's frozen features to the features and attention of each proposal."""
+"""From each view's frozen maps to the features and attention of each proposal."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from casd.data.sample import Batch
+from casd.data.sample import Batch, ViewInput
 from casd.modeling import distillation
 from casd.modeling.backbones.base import SplitBackbone, same_shapes, stack_maps
 from casd.modeling.boxes import scale_boxes
@@ -31,12 +31,11 @@ class RegionPooler:
     ring_ratio: float = 0.0
 
     def __call__(
-        self, backbone: SplitBackbone, features: Sequence[Tensor], batch: Batch, attend: bool
+        self, blocks: Sequence[Tensor], strides: Sequence[int], batch: Batch, attend: bool
     ) -> Regions:
-        """`features` holds the prefix's output for the first image's views, then the second's, and so on."""
-        blocks = _padded_blocks(backbone, features, last_only=not attend)
+        """`blocks` are `block_outputs` for the first image's views, then the second's, and so on."""
         boxes, images_and_views = batch.view_boxes.flatten(0, 1), batch.flipped.shape
-        cells = boxes / backbone.strides[-1]
+        cells = boxes / strides[-1]
 
         pool = area_pool if self.kind == "area" else max_pool
         pooled = pool(blocks[-1], cells if self.scale == 1 else scale_boxes(cells, self.scale), self.size)
@@ -51,19 +50,22 @@ class RegionPooler:
             rings = max_pool(blocks[-1], outer, self.size, holes=scale_boxes(outer, 1 / self.ring_ratio))
             rings = rings.unflatten(0, images_and_views)
         if attend:
-            attention = distillation.proposal_attention(blocks, backbone.strides, boxes, self.size)
+            attention = distillation.proposal_attention(blocks, strides, boxes, self.size)
             attention = distillation.unflip(attention.unflatten(0, images_and_views), batch.flipped)
         return Regions(pooled, rings, attention)
 
 
-def _padded_blocks(backbone: SplitBackbone, features: Sequence[Tensor], last_only: bool) -> list[Tensor]:
+def block_outputs(
+    backbone: SplitBackbone, views: Sequence[ViewInput], last_only: bool = False
+) -> list[Tensor]:
     """Each block's output for all the views, as one batch.
 
     Zeros are added after the convolutions, which they would disturb. Pooling sees zeros outside a map anyway.
     """
-    groups = same_shapes(features)
-    with autocast(features[0].device, backbone.dtype):
-        outputs = [backbone(stack_maps([features[i] for i in group])) for group in groups]
+    inputs = [[view.frozen(name) for view in views] for name in backbone.block_inputs]
+    groups = same_shapes(inputs[0])
+    with autocast(backbone.device, backbone.dtype):
+        outputs = [backbone(*(stack_maps([maps[i] for i in group]) for maps in inputs)) for group in groups]
     blocks = list(zip(*outputs, strict=True))
     return [_join(parts, groups) for parts in (blocks[-1:] if last_only else blocks)]
 

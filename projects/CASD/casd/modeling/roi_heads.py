@@ -10,15 +10,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import ROI_HEADS_REGISTRY, ROIHeads
 from torch import Tensor, nn
 
+from casd.data.dataset import Detections
 from casd.data.sample import Batch
 from casd.modeling import distillation, mil, refinement, regression
 from casd.modeling.inverted_attention import InvertedAttention, Phase
-from casd.modeling.mining import Candidates, Miner, Seeds, build_miner
+from casd.modeling.mining import Candidates, Miner, Picks, build_miners
+from casd.modeling.mining.seeded import SeedMiner
 from casd.modeling.refinement import Assigner
 from casd.modeling.regions import Regions
 
@@ -47,8 +50,14 @@ class Predictions(NamedTuple):
 
 
 class Mined(NamedTuple):
-    seeds: Seeds
+    picks: Picks
     boxes: Tensor  # (B, N, 4)
+
+    def first_image(self, tags: Sequence[int]) -> Detections:
+        """Its picks, with their weights as scores."""
+        tag, weight, boxes = (tensor[0].cpu().numpy() for tensor in (*self.picks, self.boxes))
+        picked = tag >= 0
+        return Detections(boxes[picked], np.array(tags, np.int64)[tag[picked]], weight[picked])
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -128,7 +137,7 @@ class CASDROIHeads(ROIHeads):
                 iw=model.DISTILL.IW_WEIGHT,
                 lw=model.DISTILL.LW_WEIGHT,
             ),
-            "miners": [build_miner(name) for name in refine.MINERS],
+            "miners": build_miners(cfg),
             "assigner": Assigner(
                 heads.NUM_CLASSES,
                 refine.POSITIVE_IOU,
@@ -154,6 +163,9 @@ class CASDROIHeads(ROIHeads):
             "init_std": box.INIT_STD,
         }
 
+    def rate_factors(self, solver: CfgNode) -> dict[nn.Module, float]:
+        return dict.fromkeys([self.branches, self.regressors], solver.REFINE_LR_FACTOR)
+
     def forward(self, regions: Regions, batch: Batch, embed: Embed) -> Predictions:
         features = embed(regions.pooled)
         if regions.rings is None:
@@ -172,38 +184,39 @@ class CASDROIHeads(ROIHeads):
         )
 
     @torch.no_grad()
-    def mine(self, predictions: Predictions, batch: Batch, progress: float) -> list[Mined]:
-        """Each branch's seeds, from the scores of the stage before it, averaged over the views."""
+    def mine(self, predictions: Predictions, batch: Batch, share_done: float) -> list[Mined]:
+        """Each branch's picks, from the scores of the stage before it, averaged over the views."""
         eligible = batch.eligible
         mined: list[Mined] = []
         for k, miner in enumerate(self.miners):
-            if k > 0 and progress < self.share_seeds_until:
+            if k > 0 and share_done < self.share_seeds_until:
                 mined.append(mined[0])
                 continue
             boxes = batch.boxes
             if k == 0:
-                scores = self.mil_scores(predictions.classify, predictions.detect)
+                scores = mil.wsddn_scores(predictions.classify, predictions.detect)
             else:
                 scores = predictions.logits[k - 1].softmax(-1)
                 if self.mine_regressed_boxes and predictions.deltas:
                     boxes = self._regress(batch, predictions.deltas[k - 1].mean(1))[:, :, 0]
             scores = scores.mean(1).take_along_dim(batch.tags[:, None], -1)
-            mined.append(Mined(miner(Candidates(boxes, scores, eligible, batch.hints)), boxes))
+            candidates = Candidates(boxes, scores, eligible, batch.context, batch.seeded)
+            mined.append(_keep_drawn(Mined(miner(candidates), boxes), candidates, batch))
         return mined
 
     def losses(
-        self, regions: Regions, batch: Batch, embed: Embed, noise: Noise, progress: float
+        self, regions: Regions, batch: Batch, embed: Embed, noise: Noise, share_done: float
     ) -> tuple[dict[str, Tensor], list[Mined]]:
         predictions = self(regions, batch, embed)
-        mined = self.mine(predictions, batch, progress)
+        mined = self.mine(predictions, batch, share_done)
         losses = self._image_losses(predictions, batch)
         distances = self._attention_distances(regions.attention)
         views, proposals = regions.pooled.shape[1:3]
         positives = round(self.batch_size_per_image * self.positive_fraction)
 
-        for k, (seeds, seed_boxes) in enumerate(mined):
+        for k, (picks, pick_boxes) in enumerate(mined):
             if k == 0 or mined[k] is not mined[k - 1]:
-                targets = self.assigner(batch, seeds, seed_boxes)
+                targets = self.assigner(batch, picks, pick_boxes)
             row_noise = noise(proposals, views).mT
             selected = refinement.select(
                 targets, (positives, self.batch_size_per_image - positives), row_noise
@@ -219,7 +232,7 @@ class CASDROIHeads(ROIHeads):
                     selected,
                     classify,
                     partial(classify, dropout=False),
-                    progress,
+                    share_done,
                     (row_noise, cell_noise),
                 )
             refine_loss = refinement.refinement_loss(logits, targets, selected, self.bag_loss)
@@ -277,6 +290,13 @@ class CASDROIHeads(ROIHeads):
     def _regress(self, batch: Batch, deltas: Tensor) -> Tensor:
         boxes = regression.decode(batch.boxes[:, :, None], deltas, self.delta_weights)
         return boxes.clamp(min=0).minimum(batch.extent[:, :, None])
+
+
+def _keep_drawn(mined: Mined, candidates: Candidates, batch: Batch) -> Mined:
+    """Where the user has drawn a photo's boxes, no miner knows better."""
+    drawn = SeedMiner()(candidates)
+    tag, weight = (torch.where(batch.is_drawn, *pair) for pair in zip(drawn, mined.picks, strict=True))
+    return Mined(Picks(tag, weight), torch.where(batch.is_drawn[..., None], batch.boxes, mined.boxes))
 
 
 def _classify(branch: nn.Module, embed: Embed, pooled: Tensor, dropout: bool = True) -> Tensor:

@@ -16,7 +16,7 @@ COSINE, WARD, COMPACT = LINKAGES = range(3)
 kernel = njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
 
 
-class Regions(NamedTuple):
+class Segments(NamedTuple):
     sums: np.ndarray  # (n, D): the sum of each region's features
     squares: np.ndarray  # (n,): that sum's squared length
     sizes: np.ndarray  # (n,): its number of patches
@@ -59,7 +59,7 @@ def group_patches(tokens: np.ndarray, limit: int = 800) -> np.ndarray:
 def _merge_all(features: np.ndarray, boxes: np.ndarray, edges: np.ndarray, linkage: int) -> np.ndarray:
     """Merge n regions along the cheapest of `edges` (E, 2), in place: each merge's box, (n - 1, 4)."""
     n = len(features)
-    regions = Regions(features, np.array([_dot(features, a, a) for a in range(n)]), np.ones(n), boxes)
+    regions = Segments(features, np.array([_dot(features, a, a) for a in range(n)]), np.ones(n), boxes)
     costs = np.array([_cost(regions, a, b, linkage) for a, b in edges])
     merged = np.empty((n - 1, 4), boxes.dtype)
     seen_at = np.full(n, -1)
@@ -87,7 +87,7 @@ def _merge_all(features: np.ndarray, boxes: np.ndarray, edges: np.ndarray, linka
 
 
 @kernel
-def _absorb(regions: Regions, a: int, b: int) -> None:
+def _absorb(regions: Segments, a: int, b: int) -> None:
     """Add region b to region a."""
     sums, squares, sizes, boxes = regions
     for d in range(sums.shape[1]):
@@ -98,7 +98,7 @@ def _absorb(regions: Regions, a: int, b: int) -> None:
 
 
 @kernel
-def _cost(regions: Regions, a: int, b: int, linkage: int) -> float:
+def _cost(regions: Segments, a: int, b: int, linkage: int) -> float:
     sums, squares, sizes, boxes = regions
     dot, size = _dot(sums, a, b), sizes[a] + sizes[b]
     if linkage == WARD:  # the rise in the squared distance of patches from their region's mean

@@ -1,4 +1,4 @@
-"""Each image's proposals: from a file, from the cache, or computed."""
+"""A data set's proposals: from a file, from the cache, or from a fixed generator."""
 
 import logging
 from collections.abc import Sequence
@@ -10,12 +10,10 @@ from detectron2.config import CfgNode
 from casd.cache import cache_folder, content_key, load_array, save_array
 from casd.data.dataset import TaggedImage
 from casd.data.sample import Proposals, ViewInput
-from casd.data.views import main_view, photo_of
-from casd.engine.features import FeatureStore
-from casd.errors import listing
+from casd.errors import InputError, listing
+from casd.features import FeatureStore
+from casd.modeling.generator import FixedGenerator, generator_class
 from casd.proposals.files import read_proposals
-from casd.proposals.grouping import grouped_proposals
-from casd.proposals.selective_search import selective_search
 
 logger = logging.getLogger(__name__)
 
@@ -23,40 +21,45 @@ VERSION = 2  # of what the generators return; part of the cache's path
 
 
 class ProposalStore:
-    def __init__(self, cfg: CfgNode, features: FeatureStore, limit: int, cached: bool = True) -> None:
+    def __init__(self, cfg: CfgNode, features: FeatureStore, limit: int) -> None:
         self.features = features
         self.limit = limit
-        self.view = main_view(cfg) if cfg.PROPOSALS.GENERATOR == "grouping" else None
         self.from_files: dict[Path, Proposals] = {}
-        self.folder = None
-        if cached:
-            source = f"{features.fingerprint}-{self.view.name}" if self.view else "pixels"
-            self.folder = cache_folder() / "proposals" / f"{cfg.PROPOSALS.GENERATOR}{VERSION}-{source}"
+        kind = generator_class(cfg)
+        self.generator = kind(cfg, features.backbone) if issubclass(kind, FixedGenerator) else None
+        self.view = self.generator.view if self.generator else None
+        self.name = f"{cfg.PROPOSALS.GENERATOR}{VERSION}"
 
-    def has(self, image: TaggedImage) -> bool:
-        return image.path in self.from_files or self._load(image) is not None
+    def lacks(self, image: TaggedImage) -> bool:
+        """Whether `lookup` would have to generate them."""
+        return (
+            bool(self.generator)
+            and image.path not in self.from_files
+            and load_array(self._entry(image)) is None
+        )
 
-    def get(self, image: TaggedImage, at_hand: Sequence[ViewInput] = ()) -> Proposals:
-        """`at_hand` are views whose features are computed already."""
+    def lookup(self, image: TaggedImage, at_hand: Sequence[ViewInput] = ()) -> Proposals | None:
+        """None where the model will generate its own. `at_hand` are views that hold frozen maps."""
         if image.path in self.from_files:
-            boxes, scores = self.from_files[image.path]
-            return Proposals(boxes[: self.limit], None if scores is None else scores[: self.limit])
-        fractions = self._load(image)
+            return self.from_files[image.path].take(slice(self.limit))
+        if self.generator is None:
+            return None
+        fractions = load_array(self._entry(image))
         if fractions is None:
-            fractions = self._generate(image, at_hand).astype(np.float32)
-            if self.folder:
-                save_array(self.folder / f"{content_key(image.path)}.npy", fractions)
-        return Proposals(fractions[: self.limit] * np.array([image.width, image.height] * 2, np.float32))
+            if self.view and all(one.view != self.view for one in at_hand):
+                (at_hand,) = self.features.compute([image], [self.view])
+            fractions = self.generator.search(image, at_hand).astype(np.float32)
+            save_array(self._entry(image), fractions)
+        return Proposals.from_fractions(fractions[: self.limit], image)
 
-    def _load(self, image: TaggedImage) -> np.ndarray | None:
-        return load_array(self.folder / f"{content_key(image.path)}.npy") if self.folder else None
+    def get(self, image: TaggedImage) -> Proposals:
+        if (proposals := self.lookup(image)) is None:
+            raise InputError("This PROPOSALS.GENERATOR has to be trained, so it has no proposals to give.")
+        return proposals
 
-    def _generate(self, image: TaggedImage, at_hand: Sequence[ViewInput]) -> np.ndarray:
-        if self.view is None:
-            return selective_search(np.asarray(photo_of(image)))
-        ready = [view for view in at_hand if view.view == self.view]
-        view = (ready or self.features.compute([image], [self.view])[0])[0]
-        return grouped_proposals(self.features.backbone.descriptors(view.data))
+    def _entry(self, image: TaggedImage) -> Path:
+        source = f"{self.features.fingerprint}-{self.view.name}" if self.view else "pixels"
+        return cache_folder() / "proposals" / f"{self.name}-{source}" / f"{content_key(image.path)}.npy"
 
 
 def proposals_from_file(path: Path, images: Sequence[TaggedImage]) -> dict[Path, Proposals]:

@@ -9,28 +9,40 @@ from typing import Any, Self
 import timm
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import Backbone
+from detectron2.modeling import Backbone, build_backbone
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from casd.data.sample import send
+from casd.data.sample import FrozenMaps, send
+from casd.data.views import View
 from casd.errors import InputError
+from casd.modeling.precision import compute_dtype
+
+GPU_BATCH_PIXELS = 3e6
 
 Weights = dict[str, Tensor]
+
+
+class MissingWeights(InputError):
+    """The pretrained weights are not in the backbone."""
 
 
 class SplitBackbone(Backbone):
     """
     Args:
-        prefix: normalised images to a map. It never trains, so its output can be cached.
-        prefix_shape: that map's channels and stride.
+        prefix: normalised images to a map, or to a dict of maps of which "features" is the one for the
+            blocks. It never trains, so its output can be cached.
+        prefix_shape: the channels and stride of that map.
+        other_shapes: the same for the prefix's other maps, by name.
         blocks: applied in turn. Attention is taken from their outputs, which must not be negative.
         strides: of each block's output.
         box_head: pooled features (R, size, size, channels) to (R, box_features).
         size_multiple: what an image's sides must divide by.
     """
+
+    block_inputs: tuple[str, ...] = ("features",)  # the frozen maps that `forward` takes, in order
 
     def __init__(
         self,
@@ -42,10 +54,12 @@ class SplitBackbone(Backbone):
         box_head: nn.Module,
         box_features: int,
         size_multiple: int = 1,
+        other_shapes: dict[str, tuple[int, int]] | None = None,
     ) -> None:
         super().__init__()
         self.prefix = prefix.requires_grad_(False).eval()
-        self.prefix_channels, self.prefix_stride = prefix_shape
+        self.frozen_shapes = {"features": prefix_shape} | (other_shapes or {})
+        self.missing_weights: str | None = None  # why it cannot be used until a checkpoint is loaded
         self.blocks = nn.ModuleList(blocks)
         self.strides = list(strides)
         self.box_head = box_head
@@ -63,23 +77,52 @@ class SplitBackbone(Backbone):
     def dtype(self) -> torch.dtype:
         return next(self.prefix.parameters()).dtype
 
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
+
+    def require_weights(self) -> None:
+        if self.missing_weights:
+            raise MissingWeights(self.missing_weights)
+
+    def _load_from_state_dict(self, state_dict: Weights, prefix: str, *args: Any) -> None:
+        if all(f"{prefix}prefix.{name}" in state_dict for name in self.prefix.state_dict()):
+            self.missing_weights = None
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
     def fingerprint(self) -> str:
         """Changes with anything that changes the prefix's output."""
-        digest = hashlib.sha256(f"{self.prefix}{self.dtype}{self.mean.device.type}".encode())
+        self.require_weights()
+        digest = hashlib.sha256(f"{self.prefix}{self.dtype}{self.device.type}".encode())
         for tensor in self.prefix.state_dict().values():
             digest.update(tensor.cpu().flatten().view(torch.uint8).numpy())
         return digest.hexdigest()[:16]
 
     @torch.no_grad()
-    def frozen_features(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """The prefix's output (D, h, w) for each uint8 image. Features pass through."""
-        outputs = [send(tensor, self.mean.device) for tensor in inputs]
-        for group in same_shapes(outputs):
-            if outputs[group[0]].dtype == torch.uint8:
-                images = (stack_maps([outputs[i] for i in group]) - self.mean) / self.std
-                for index, features in zip(group, self.prefix(images.to(self.dtype)), strict=True):
-                    outputs[index] = features
-        return outputs
+    def frozen_maps(self, inputs: Sequence[Tensor | FrozenMaps]) -> list[FrozenMaps]:
+        """The prefix's output for each uint8 image (3, h, w). Frozen maps pass through."""
+        self.require_weights()
+        outputs = {i: self.send(one) for i, one in enumerate(inputs) if isinstance(one, dict)}
+        pixels = [(i, send(one, self.device)) for i, one in enumerate(inputs) if isinstance(one, Tensor)]
+        for group in same_shapes([image for _, image in pixels]):
+            indices, images = zip(*(pixels[k] for k in group), strict=True)
+            normalised = (stack_maps(images) - self.mean) / self.std
+            maps = self.prefix(normalised.to(self.dtype))
+            named = maps if isinstance(maps, dict) else {"features": maps}
+            for row, index in enumerate(indices):
+                outputs[index] = {name: batch[row] for name, batch in named.items()}
+        return [outputs[index] for index in range(len(inputs))]
+
+    def send(self, data: Tensor | FrozenMaps) -> Any:
+        """Pixels or frozen maps, on this device."""
+        if isinstance(data, dict):
+            return {name: send(one, self.device) for name, one in data.items()}
+        return send(data, self.device)
+
+    def images_per_pass(self, views: Sequence[View]) -> int:
+        """As many images as keep a GPU busy. A CPU gains nothing from more than one."""
+        pixels = max((view.short_side * view.max_side for view in views), default=GPU_BATCH_PIXELS)
+        return max(1, int(GPU_BATCH_PIXELS / pixels)) if self.device.type == "cuda" else 1
 
     def descriptors(self, features: Tensor) -> list[Tensor]:
         """Sets of the prefix's channels. Patches are grouped into proposals by each set in turn."""
@@ -92,6 +135,27 @@ class SplitBackbone(Backbone):
             features = block(features)
             outputs.append(features)
         return outputs
+
+
+def build_split_backbone(cfg: CfgNode) -> SplitBackbone:
+    """The backbone of a config, in its precision.
+
+    A trained run must build with no network. So pretrained weights are not fetched when MODEL.WEIGHTS will
+    replace them, and their absence is an error only if the backbone is used before a checkpoint fills it.
+    """
+    try:
+        if cfg.MODEL.WEIGHTS and cfg.MODEL.BACKBONE.PRETRAINED:
+            raise MissingWeights(f"The backbone's weights have not been loaded from {cfg.MODEL.WEIGHTS}.")
+        backbone = build_backbone(cfg)
+    except MissingWeights as error:
+        blank = cfg.clone()
+        blank.defrost()
+        blank.MODEL.BACKBONE.PRETRAINED = ""
+        backbone = build_backbone(blank)
+        backbone.missing_weights = str(error)
+    backbone.to(memory_format=torch.channels_last)
+    backbone.prefix.to(compute_dtype(cfg.MODEL.PRECISION, torch.device(cfg.MODEL.DEVICE)))
+    return backbone
 
 
 def same_shapes(tensors: Sequence[Tensor]) -> list[list[int]]:
@@ -134,7 +198,7 @@ def _read_weights(source: str) -> Weights:
         is_file = Path(source).suffix == ".safetensors"
         return load_file(source if is_file else hf_hub_download(source, "model.safetensors"))
     except Exception as error:  # the hub, its HTTP client and safetensors share no base class
-        raise InputError(
+        raise MissingWeights(
             f"Cannot get the pretrained weights {source} ({str(error).strip().splitlines()[0]}). Check the "
             "connection to huggingface.co, or copy its model.safetensors from another machine and set "
             "MODEL.BACKBONE.PRETRAINED to that file."

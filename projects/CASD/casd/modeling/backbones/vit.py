@@ -9,6 +9,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY
 from torch import Tensor, nn
 
+from casd.data.sample import FrozenMaps, ViewInput
 from casd.errors import InputError
 from casd.modeling.backbones.base import SplitBackbone, Weights, create_timm_model, dense_head
 
@@ -29,20 +30,23 @@ class Patches(NamedTuple):
         return (scale * self.instance_queries @ self.instance_keys.T).log_softmax(1)
 
 
-class LastBlock(nn.Module):
-    """A map of the final tokens, then the last block's keys, one head's queries, and the saliency."""
+class FrozenTransformer(nn.Module):
+    """Gives three maps. "features" is the final tokens and the last block's keys, which the detector reads.
+
+    "queries", of the head that attends within one object, and "saliency" are for the class maps.
+    """
 
     def __init__(self, vit: Any, instance_head: int) -> None:
         super().__init__()
         self.vit = vit
+        self.width = vit.embed_dim
         self.head_width = vit.blocks[-1].attn.head_dim
         self.instance_head = instance_head
-        self.widths = [vit.embed_dim, vit.embed_dim, self.head_width, 1]
 
     def extra_repr(self) -> str:
         return f"instance_head={self.instance_head}"  # reaches the cache's fingerprint
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> FrozenMaps:
         vit, last, first_patch = self.vit, self.vit.blocks[-1], self.vit.num_prefix_tokens
         for block in vit.blocks:
             # PyTorch's fused attention is nearly three times slower than two products in bf16 on a CPU.
@@ -51,31 +55,37 @@ class LastBlock(nn.Module):
         queries, keys, _ = last.attn.qkv(last.norm1(tokens)).unflatten(-1, (3, -1, self.head_width)).unbind(2)
         keys = keys[:, first_patch:]
         logits = (keys.float() * queries[:, :1]).sum(-1) * self.head_width**-0.5
-        parts = (
-            vit.norm(last(tokens))[:, first_patch:],
-            keys.flatten(2),
-            queries[:, first_patch:, self.instance_head],
-            (logits.log_softmax(1).mean(2, keepdim=True).exp() * keys.shape[1]).to(keys.dtype),
-        )
+        saliency = logits.log_softmax(1).mean(2, keepdim=True).exp() * keys.shape[1]
+        maps = {
+            "features": torch.cat([vit.norm(last(tokens))[:, first_patch:], keys.flatten(2)], 2),
+            "queries": queries[:, first_patch:, self.instance_head].contiguous(),
+            "saliency": saliency.to(keys.dtype),
+        }
         grid = vit.patch_embed.dynamic_feat_size(images.shape[2:])
-        return torch.cat(parts, 2).unflatten(1, grid).permute(0, 3, 1, 2)
+        return {name: rows.unflatten(1, grid).permute(0, 3, 1, 2) for name, rows in maps.items()}
 
-    def patches(self, features: Tensor) -> Patches:
-        """Take one image's output (channels, h, w) apart."""
-        tokens, keys, queries, saliency = features.flatten(1).T.float().split(self.widths, 1)
+    def patches(self, view: ViewInput) -> Patches:
+        features, queries, saliency = (view.frozen(name) for name in ("features", "queries", "saliency"))
+        tokens, keys = _rows(features).chunk(2, 1)
         head_keys = keys.split(self.head_width, 1)[self.instance_head]
-        return Patches((features.shape[1], features.shape[2]), tokens, keys, saliency, queries, head_keys)
+        grid = features.shape[1], features.shape[2]
+        return Patches(grid, tokens, keys, _rows(saliency), _rows(queries), head_keys)
+
+
+def _rows(one_map: Tensor) -> Tensor:
+    """(D, h, w) to float32 (P, D)."""
+    return one_map.flatten(1).T.float()
 
 
 class Projection(nn.Conv2d):
-    """A 1 x 1 convolution of the first `in_channels`: the tokens and keys. Whole channels drop out."""
+    """A 1 x 1 convolution of the tokens and keys. Whole channels drop out."""
 
     def __init__(self, in_channels: int, channels: int, dropout: float) -> None:
         super().__init__(in_channels, channels, 1)
         self.dropout = nn.Dropout2d(dropout)
 
     def forward(self, features: Tensor) -> Tensor:
-        return super().forward(self.dropout(features[:, : self.in_channels])).relu()
+        return super().forward(self.dropout(features)).relu()
 
 
 class ResidualConv(nn.Conv2d):
@@ -88,7 +98,7 @@ class ResidualConv(nn.Conv2d):
 
 @BACKBONE_REGISTRY.register()
 class ViTBackbone(SplitBackbone):
-    prefix: LastBlock
+    prefix: FrozenTransformer
 
     def __init__(self, cfg: CfgNode, input_shape: ShapeSpec) -> None:
         spec, head = cfg.MODEL.BACKBONE, cfg.MODEL.ROI_BOX_HEAD
@@ -104,11 +114,12 @@ class ViTBackbone(SplitBackbone):
             raise InputError(
                 f"MODEL.BACKBONE.INSTANCE_HEAD: {spec.ARCHITECTURE} has no head {spec.INSTANCE_HEAD}."
             )
-        prefix = LastBlock(vit, spec.INSTANCE_HEAD)
+        prefix = FrozenTransformer(vit, spec.INSTANCE_HEAD)
         projection = Projection(2 * vit.embed_dim, channels, spec.DROPOUT)
         super().__init__(
             prefix=prefix,
-            prefix_shape=(sum(prefix.widths), patch),
+            prefix_shape=(2 * prefix.width, patch),
+            other_shapes={"queries": (prefix.head_width, patch), "saliency": (1, patch)},
             blocks=[projection, *(ResidualConv(channels) for _ in range(spec.NUM_BLOCKS - 1))],
             strides=[patch] * spec.NUM_BLOCKS,
             box_head=dense_head([nn.Linear(head.POOLER_RESOLUTION**2 * channels, head.FC_DIM)], head.DROPOUT),
@@ -117,8 +128,19 @@ class ViTBackbone(SplitBackbone):
         )
 
     def descriptors(self, features: Tensor) -> list[Tensor]:
-        keys = features.split(self.prefix.widths)[1]  # they find more objects than the tokens do
+        keys = features.chunk(2)[1]  # they find more objects than the tokens do
         return [keys, keys.split(self.prefix.head_width)[self.prefix.instance_head]]
+
+
+def transformer_of(backbone: SplitBackbone) -> FrozenTransformer:
+    if not isinstance(backbone.prefix, FrozenTransformer):
+        raise InputError("Class maps need MODEL.BACKBONE.NAME ViTBackbone. Choose another LABELLER.NAME.")
+    return backbone.prefix
+
+
+def patches_of(backbone: SplitBackbone, view: ViewInput) -> Patches:
+    """`view` holds the backbone's frozen maps."""
+    return transformer_of(backbone).patches(view)
 
 
 _RENAMES = {

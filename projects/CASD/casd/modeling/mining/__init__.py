@@ -1,13 +1,22 @@
-"""Miners choose the seeds: the boxes that stand in for annotations."""
+"""Miners make each refinement branch's picks: the proposals that it takes for objects."""
 
-from casd.errors import InputError
-from casd.modeling.mining import cap, class_maps, mist, oicr, pcl  # noqa: F401  (they register themselves)
-from casd.modeling.mining.base import MINER_REGISTRY, Candidates, Miner, Seeds
+from detectron2.config import CfgNode
 
-__all__ = ["MINER_REGISTRY", "Candidates", "Miner", "Seeds", "build_miner"]
+from casd.modeling.mining import cap, mist, oicr, pcl, seeded  # noqa: F401  (they register themselves)
+from casd.modeling.mining.base import MINER_REGISTRY, Candidates, Miner, Picks
+from casd.registry import check_part
+
+__all__ = ["MINER_REGISTRY", "Candidates", "Miner", "Picks", "build_miner", "build_miners"]
 
 
-def build_miner(name: str) -> Miner:
-    if name not in MINER_REGISTRY:
-        raise InputError(f"There is no miner {name!r}. The miners are: {', '.join(dict(MINER_REGISTRY))}.")
-    return MINER_REGISTRY.get(name)()
+def build_miner(name: str, **settings: object) -> Miner:
+    check_part(MINER_REGISTRY, "miner", name, **settings)
+    return MINER_REGISTRY.get(name)(**settings)
+
+
+def build_miners(cfg: CfgNode) -> list[Miner]:
+    """One for each refinement branch."""
+    refine = cfg.MODEL.REFINE
+    for name, settings in refine.MINER_ARGS.items():
+        check_part(MINER_REGISTRY, "miner", name, **settings)
+    return [build_miner(name, **refine.MINER_ARGS.get(name, {})) for name in refine.MINERS]

@@ -4,7 +4,7 @@ Shapes: B images, N proposals and T tagged classes an image, both padded. T is a
 may have no real tag or no real proposal.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fvcore.common.registry import Registry
 from torch import Tensor
@@ -16,18 +16,19 @@ class Candidates(NamedTuple):
     boxes: Tensor  # (B, N, 4)
     scores: Tensor  # (B, N, T) float32
     eligible: Tensor  # (B, N, T) bool: a real proposal and a real tag
-    hints: Tensor  # (B, N, T) float32: what the miner's preparation stage found
+    context: Tensor  # (B, N, T) float32: how visible the tag is with the box hidden, if a miner needs it
+    seeded: Tensor  # (B, N, T) float32: the weight of a box that is a seed of the tag, and 0 elsewhere
 
 
-class Seeds(NamedTuple):
-    tag: Tensor  # (B, N) int64: an index into T, or -1 where the proposal is no seed
-    weight: Tensor  # (B, N) float32: 0 where the proposal is no seed
+class Picks(NamedTuple):
+    tag: Tensor  # (B, N) int64: an index into T, or -1 where the proposal is not picked
+    weight: Tensor  # (B, N) float32: 0 where the proposal is not picked
 
 
 class Miner:
-    """Chooses the proposals that stand in for the missing boxes. It is constructed with no arguments."""
+    """Picks the proposals that stand in for the missing boxes. MODEL.REFINE.MINER_ARGS are its arguments."""
 
-    hints: str | None = None  # the preparation stage that fills `Candidates.hints`
+    needs: Literal["seeds", "context"] | None = None  # what must be prepared before training
 
-    def __call__(self, candidates: Candidates) -> Seeds:
+    def __call__(self, candidates: Candidates) -> Picks:
         raise NotImplementedError

@@ -1,18 +1,18 @@
-"""MIST's seeds (Ren et al., CVPR 2020)."""
+"""MIST's picks (Ren et al., CVPR 2020)."""
 
 import math
 
 import torch
 
 from ..boxes import pairwise_iou
-from .base import MINER_REGISTRY, Candidates, Miner, Seeds
+from .base import MINER_REGISTRY, Candidates, Miner, Picks
 
 
 @MINER_REGISTRY.register()
 class MISTMiner(Miner):
     """Of each tag's top `percent` of proposals (rounded up), those under `max_iou` with every box above.
 
-    Unlike in NMS, a box that is dropped still suppresses others. A seed weighs its score, and one that
+    Unlike in NMS, a box that is dropped still suppresses others. A pick weighs its score, and one that
     several tags choose goes to the tag that scores it highest.
     """
 
@@ -20,8 +20,8 @@ class MISTMiner(Miner):
         self.percent = percent
         self.max_iou = max_iou
 
-    def __call__(self, candidates: Candidates) -> Seeds:
-        boxes, scores, eligible, _ = candidates
+    def __call__(self, candidates: Candidates) -> Picks:
+        boxes, scores, eligible = candidates.boxes, candidates.scores, candidates.eligible
         scores = torch.where(eligible, scores.detach(), -torch.inf).mT  # (B, T, N)
         most = math.ceil(scores.shape[-1] * self.percent / 100)
         order = scores.argsort(dim=-1, descending=True, stable=True)[..., :most]
@@ -34,4 +34,4 @@ class MISTMiner(Miner):
 
         weight, tag = torch.where(chosen, scores, -torch.inf).max(dim=1)
         unchosen = ~chosen.any(dim=1)
-        return Seeds(tag.masked_fill_(unchosen, -1), weight.masked_fill_(unchosen, 0))
+        return Picks(tag.masked_fill_(unchosen, -1), weight.masked_fill_(unchosen, 0))

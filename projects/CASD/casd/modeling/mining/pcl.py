@@ -1,4 +1,4 @@
-"""PCL's seeds: the centres of clusters of proposals (Tang et al., TPAMI 2018)."""
+"""PCL's picks: the centres of clusters of proposals (Tang et al., TPAMI 2018)."""
 
 from functools import partial
 from importlib import import_module
@@ -7,27 +7,27 @@ import torch
 from torch import Tensor
 
 from ..boxes import pairwise_iou
-from .base import MINER_REGISTRY, Candidates, Miner, Seeds
+from .base import MINER_REGISTRY, Candidates, Miner, Picks
 from .turns import take_turns
 
 
 @MINER_REGISTRY.register()
 class PCLMiner(Miner):
-    """Each tag's `max_seeds` best centres in the graph of its top proposals, linked above `min_iou`."""
+    """Each tag's `max_picks` best centres in the graph of its top proposals, linked above `min_iou`."""
 
-    def __init__(self, min_iou: float = 0.4, max_left: int = 5, max_seeds: int = 5) -> None:
+    def __init__(self, min_iou: float = 0.4, max_left: int = 5, max_picks: int = 5) -> None:
         self.min_iou = min_iou
         self.max_left = max_left
-        self.max_seeds = max_seeds
+        self.max_picks = max_picks
 
-    def __call__(self, candidates: Candidates) -> Seeds:
+    def __call__(self, candidates: Candidates) -> Picks:
         links = pairwise_iou(candidates.boxes, candidates.boxes) > self.min_iou
         links.diagonal(dim1=1, dim2=2).fill_(True)  # an empty box does not overlap even itself
         return take_turns(candidates, partial(self._choose, links))
 
     def _choose(self, links: Tensor, scores: Tensor, free: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
         weights = graph_centres(links, top_cluster(scores, free), scores, self.max_left)
-        order = weights.argsort(dim=1, descending=True, stable=True)[:, : self.max_seeds]
+        order = weights.argsort(dim=1, descending=True, stable=True)[:, : self.max_picks]
         return torch.zeros_like(free).scatter_(1, order, True) & (weights > -torch.inf), weights
 
 

@@ -5,27 +5,27 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .base import Candidates, Seeds
+from .base import Candidates, Picks
 
-# One tag's scores, free proposals and hints -> which proposals it takes, and their weights. All are (B, N).
+# One tag's scores, free proposals and context -> which proposals it takes, and their weights. All are (B, N).
 Rule = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
-def take_turns(candidates: Candidates, rule: Rule) -> Seeds:
-    """Let the tags choose in order among the proposals left, so that none shares a seed or goes without."""
-    _, scores, eligible, hints = candidates
+def take_turns(candidates: Candidates, rule: Rule) -> Picks:
+    """Let the tags choose in order among the proposals left, so that none shares a pick or goes without."""
+    scores, eligible, context = candidates.scores, candidates.eligible, candidates.context
     B, N, T = scores.shape
     tag = scores.new_full((B, N), -1, dtype=torch.int64)
     weight = scores.new_zeros(B, N)
     if N == 0:
-        return Seeds(tag, weight)
+        return Picks(tag, weight)
     for t in range(T):
         free = eligible[..., t] & (tag < 0)
-        taken, offered = rule(scores[..., t].detach(), free, hints[..., t])
+        taken, offered = rule(scores[..., t].detach(), free, context[..., t])
         taken = taken & free
         tag.masked_fill_(taken, t)
         weight = torch.where(taken, offered, weight)
-    return Seeds(tag, weight)
+    return Picks(tag, weight)
 
 
 def best(values: Tensor, allowed: Tensor) -> Tensor:

@@ -1,20 +1,20 @@
-"""Our miners: seeds from class maps, then from the detector's own confident boxes."""
+"""Our miners: the labeller's seeds, then the detector's own confident boxes."""
 
 import torch
 
 from casd.modeling.boxes import area, pairwise_intersection
-from casd.modeling.mining.base import MINER_REGISTRY, Candidates, Miner, Seeds
+from casd.modeling.mining.base import MINER_REGISTRY, Candidates, Miner, Picks
 
 
 @MINER_REGISTRY.register()
-class ClassMapMiner(Miner):
-    """The boxes that the class maps gave, which the mapper has put among the proposals."""
+class SeedMiner(Miner):
+    """The photo's seeds, which the model has put among the proposals."""
 
-    hints = "class_maps"
+    needs = "seeds"
 
-    def __call__(self, candidates: Candidates) -> Seeds:
-        weight, tag = (candidates.hints * candidates.eligible).max(-1)
-        return Seeds(tag.masked_fill(weight <= 0, -1), weight)
+    def __call__(self, candidates: Candidates) -> Picks:
+        weight, tag = (candidates.seeded * candidates.eligible).max(-1)
+        return Picks(tag.masked_fill(weight <= 0, -1), weight)
 
 
 @MINER_REGISTRY.register()
@@ -29,7 +29,7 @@ class ConfidentMiner(Miner):
         self.max_cover = max_cover
         self.considered = considered
 
-    def __call__(self, candidates: Candidates) -> Seeds:
+    def __call__(self, candidates: Candidates) -> Picks:
         scores = candidates.scores.masked_fill(~candidates.eligible, -1).mT  # (B, T, N)
         ranked, order = (part[..., : self.considered] for part in scores.sort(descending=True, stable=True))
         boxes = candidates.boxes[:, None].take_along_dim(order[..., None], 2)
@@ -38,4 +38,4 @@ class ConfidentMiner(Miner):
         covered = (pairwise_intersection(boxes, boxes) >= self.max_cover * smaller).tril(-1).any(-1)
         chosen = (ranked >= 0) & (ranked >= self.share * ranked[..., :1]) & ~covered
         best, tag = torch.full_like(scores, -1).scatter(-1, order, ranked.masked_fill(~chosen, -1)).max(1)
-        return Seeds(tag.masked_fill(best < 0, -1), (best >= 0).to(best.dtype))
+        return Picks(tag.masked_fill(best < 0, -1), (best >= 0).to(best.dtype))

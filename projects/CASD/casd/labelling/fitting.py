@@ -6,21 +6,14 @@ from functools import partial
 import numpy as np
 import torch
 import torch.nn.functional as F
+from detectron2.config import CfgNode
 from torch import Tensor
 
 from casd.data.dataset import TaggedImage, tag_matrix
 from casd.modeling.backbones.vit import Patches
-from casd.modeling.class_maps.maps import ClassMaps, smoother, to_unit_peak
+from casd.modeling.class_maps.maps import ClassMaps, to_unit_peak
 from casd.parallel import operator_threads, spread
 from casd.progress import progress
-
-MAX_IMAGES = 5000
-TAG_STEPS, TAG_BATCH, TAG_RATE = 400, 32, 0.03
-TAG_PATCHES, TOP_PATCHES = 128, 25  # the top 5% finds parts of objects, and the mean of all finds scenery
-ROUNDS = 3
-OBJECT_LEVEL, BACKGROUND_LEVEL = 0.5, 0.1  # of a map's peak; patches in between teach nothing
-SHRINKAGE = 0.1
-TEMPERATURE = 4.0  # a discriminant is overconfident
 
 PatchReader = Callable[[TaggedImage], Patches]
 MapMaker = Callable[[Patches, tuple[int, ...], Tensor], Tensor]  # patches, tags and smoother to (P, T)
@@ -31,17 +24,18 @@ def fit_class_maps(
     model: ClassMaps, images: Sequence[TaggedImage], read: PatchReader, draws: int, seed: int
 ) -> None:
     """`draws` is how many images the main training will see. A very short run gets a short stage."""
-    rng = np.random.default_rng(seed)
+    rng, settings = np.random.default_rng(seed), model.settings
     present = tag_matrix(images, len(model.bias) - 1).astype(np.float32)
     # Half of the draws are balanced over the classes, so that rare ones are learnt.
     chance = 1 / len(images) + (present / present.sum(0).clip(1)).mean(1, dtype=np.float64)
-    rows = np.sort(np.argsort(rng.exponential(size=len(images)) / chance)[: min(MAX_IMAGES, draws)])
+    clock = rng.exponential(size=len(images)) / chance  # the earliest are a weighted draw
+    rows = np.sort(np.argsort(clock)[: min(settings.MAX_IMAGES, draws)])
     images, present, chance = [images[row] for row in rows], present[rows], chance[rows] / chance[rows].sum()
 
     def draw() -> tuple[Tensor, Tensor]:
-        drawn = rng.choice(len(images), TAG_BATCH, p=chance)
+        drawn = rng.choice(len(images), settings.TAG_BATCH, p=chance)
         tokens = (read(images[row]).tokens for row in drawn)
-        sampled = torch.stack([one[rng.integers(len(one), size=TAG_PATCHES)] for one in tokens])
+        sampled = torch.stack([one[rng.integers(len(one), size=settings.TAG_PATCHES)] for one in tokens])
         return sampled, torch.from_numpy(present[drawn]).to(sampled.device)
 
     def tag_maps(patches: Patches, tags: tuple[int, ...], smooth: Tensor) -> Tensor:
@@ -53,14 +47,17 @@ def fit_class_maps(
         return model.posterior(patches, tags)
 
     with operator_threads(1):  # so that the number of cores does not change the rounding
-        weight, bias = _fit_tag_classifier(draw, min(TAG_STEPS, draws))
-    for number, make_maps in enumerate([tag_maps] + [own_maps] * (ROUNDS - 1), 1):
-        moments = spread(partial(_moments, read, make_maps), images)
-        _fit_discriminant(model, progress(moments, f"Class maps, round {number} of {ROUNDS}", len(images)))
+        weight, bias = _fit_tag_classifier(draw, min(settings.TAG_STEPS, draws), settings)
+    for number, make_maps in enumerate([tag_maps] + [own_maps] * (settings.ROUNDS - 1), 1):
+        moments = spread(partial(_moments, model, read, make_maps), images)
+        label = f"Class maps, round {number} of {settings.ROUNDS}"
+        _fit_discriminant(model, progress(moments, label, len(images)))
 
 
 @torch.enable_grad()
-def _fit_tag_classifier(draw: Callable[[], tuple[Tensor, Tensor]], steps: int) -> tuple[Tensor, Tensor]:
+def _fit_tag_classifier(
+    draw: Callable[[], tuple[Tensor, Tensor]], steps: int, settings: CfgNode
+) -> tuple[Tensor, Tensor]:
     """A linear layer on the tokens, with an image's logit the mean of its top patches' logits."""
     tokens, present = draw()
     mean, scale = tokens.mean((0, 1)), tokens.std((0, 1)).mean().clamp(min=1e-6)
@@ -68,9 +65,9 @@ def _fit_tag_classifier(draw: Callable[[], tuple[Tensor, Tensor]], steps: int) -
     bias = tokens.new_full(present.shape[-1:], -2.0, requires_grad=True)
     optimizer = torch.optim.AdamW([weight, bias])
     for step in progress(range(steps), "Tag classifier", steps, "step"):
-        optimizer.param_groups[0]["lr"] = TAG_RATE * (1 - step / steps)
+        optimizer.param_groups[0]["lr"] = settings.TAG_RATE * (1 - step / steps)
         tokens, present = draw()
-        top = (tokens @ weight).mT.topk(TOP_PATCHES).values.mean(-1)
+        top = (tokens @ weight).mT.topk(settings.TOP_PATCHES).values.mean(-1)
         optimizer.zero_grad()
         F.binary_cross_entropy_with_logits((top - mean @ weight) / scale + bias, present).backward()
         optimizer.step()
@@ -87,21 +84,20 @@ def fade_scenery(maps: Tensor, saliency: Tensor) -> Tensor:
     return to_unit_peak(maps * (saliency / typical.clamp(min=1e-12)).clamp(max=1))
 
 
-Moments = tuple[
-    list[int], Tensor, Tensor, Tensor
-]  # classes; their patch counts and key sums; the keys' Gram matrix
+# Classes; their patch counts and key sums; the keys' Gram matrix.
+Moments = tuple[list[int], Tensor, Tensor, Tensor]
 
 
-def _moments(read: PatchReader, make_maps: MapMaker, image: TaggedImage) -> Moments:
+def _moments(model: ClassMaps, read: PatchReader, make_maps: MapMaker, image: TaggedImage) -> Moments:
     """Label an image's patches by its maps, and sum up what a discriminant needs of them."""
     patches = read(image)
     members = torch.ones_like(patches.saliency)
     if image.tags:
-        smooth = smoother(patches.tokens)
+        smooth = model.smoother(patches.tokens)
         maps = fade_scenery(smooth @ make_maps(patches, image.tags, smooth), smooth @ patches.saliency)
         peak, tag = maps.max(1, keepdim=True)
-        objects = torch.zeros_like(maps).scatter_(1, tag, (peak > OBJECT_LEVEL).float())
-        members = torch.cat([objects, peak < BACKGROUND_LEVEL], 1)
+        objects = torch.zeros_like(maps).scatter_(1, tag, (peak > model.settings.SURE_LEVEL).float())
+        members = torch.cat([objects, peak < model.settings.BACKGROUND_LEVEL], 1)
     labelled = patches.keys * members.sum(1, keepdim=True)
     return [*image.tags, -1], members.sum(0), members.T @ patches.keys, labelled.T @ labelled
 
@@ -122,7 +118,7 @@ def _fit_discriminant(model: ClassMaps, moments: Iterable[Moments]) -> None:
     covariance = (gram - sums.T @ means) / total
     with operator_threads(1):
         weight = torch.linalg.solve(
-            covariance + torch.diag(SHRINKAGE * covariance.diag() + 1e-6), (means - centre).T
+            covariance + torch.diag(model.settings.SHRINKAGE * covariance.diag() + 1e-6), (means - centre).T
         )
-    model.weight.copy_(weight / TEMPERATURE)
-    model.bias.copy_(-(weight.T * (means + centre)).sum(1) / (2 * TEMPERATURE))
+    model.weight.copy_(weight / model.settings.TEMPERATURE)
+    model.bias.copy_(-(weight.T * (means + centre)).sum(1) / (2 * model.settings.TEMPERATURE))

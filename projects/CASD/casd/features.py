@@ -1,0 +1,136 @@
+"""The frozen prefix's output for each view of an image, cached on disk within a budget."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from math import ceil
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.utils.data import get_worker_info
+
+from casd.cache import cache_folder, content_key, feature_entries, load_array, save_array
+from casd.data.dataset import TaggedImage
+from casd.data.sample import FrozenMaps, Recolour, ViewInput, render_views
+from casd.data.views import View
+from casd.modeling.backbones import SplitBackbone
+from casd.parallel import gpu_turn
+
+VERSION = 2  # of how views are rendered and stored; part of the cache's path
+SPARE_DISK = 2e9  # bytes left free for checkpoints
+HEADER_BYTES = 256  # of an entry
+
+
+class FeatureStore:
+    def __init__(self, backbone: SplitBackbone, budget_gb: float) -> None:
+        self.backbone = backbone
+        self.budget = budget_gb * 1e9
+        self.root = cache_folder() / "features"
+        self.reserved: dict[str, int] = {}  # the entries that this run may write, and their bytes
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return f"{self.backbone.fingerprint()}-{VERSION}"
+
+    def reserve(self, images: Sequence[TaggedImage], views: Sequence[View]) -> None:
+        """Claim room for as many of these as fit, deleting the oldest entries of other runs to make it."""
+        if not self.budget:
+            return
+        stored = self._stored()
+        free = shutil.disk_usage(next(folder for folder in self.root.parents if folder.exists())).free
+        room = min(self.budget, sum(stored.values()) + free - SPARE_DISK) - sum(self.reserved.values())
+        for view in views:  # the first is read most
+            for image in images:
+                entry, size = self._entry(image, view), self._bytes(image, view)
+                if entry not in self.reserved and size <= room:
+                    self.reserved[entry] = size
+                    room -= size
+        for entry, size in stored.items():
+            if entry not in self.reserved:
+                room -= size
+                if room < 0:
+                    with suppress(OSError):
+                        Path(entry).unlink()
+
+    def missing(self, image: TaggedImage, views: Sequence[View]) -> list[View]:
+        """The views that have room in the cache and are not in it."""
+        wanted = (view for view in views if self.reserved and self._entry(image, view) in self.reserved)
+        return [view for view in wanted if self._read(image, view) is None]
+
+    def load(
+        self, image: TaggedImage, views: Sequence[View], recolour: Recolour | None = None
+    ) -> list[ViewInput]:
+        """Frozen maps where they are cached, and pixels where they are not, on the host."""
+        multiple, inputs = self.backbone.size_multiple, {}
+        for view in () if recolour else views:
+            if maps := self._read(image, view):
+                inputs[view] = ViewInput(view, view.size(image.width, image.height, multiple), maps)
+        if uncached := [view for view in views if view not in inputs]:
+            inputs |= {one.view: one for one in render_views(image, uncached, multiple, recolour)}
+        return [inputs[view] for view in views]
+
+    def load_onto_device(
+        self, image: TaggedImage, views: Sequence[View], recolour: Recolour | None = None
+    ) -> list[ViewInput]:
+        """For loading threads. A data loader's worker process must leave the GPU alone."""
+        inputs = self.load(image, views, recolour)
+        return (
+            inputs
+            if get_worker_info()
+            else [one._replace(data=self.backbone.send(one.data)) for one in inputs]
+        )
+
+    def compute(self, images: Sequence[TaggedImage], views: Sequence[View]) -> list[list[ViewInput]]:
+        """Frozen maps for each image and view, on the backbone's device."""
+        loaded = [self.load(image, views) for image in images]
+        with gpu_turn(self.backbone.device):
+            for v, view in enumerate(views):
+                outputs = self.backbone.frozen_maps([inputs[v].data for inputs in loaded])
+                for image, inputs, maps in zip(images, loaded, outputs, strict=True):
+                    if isinstance(inputs[v].data, torch.Tensor) and self.reserved:
+                        self._write(self._entry(image, view), maps)
+                    inputs[v] = inputs[v]._replace(data=maps)
+        return loaded
+
+    def _entry(self, image: TaggedImage, view: View) -> str:
+        return str(self.root / self.fingerprint / view.name / f"{content_key(image.path)}.npy")
+
+    def _bytes(self, image: TaggedImage, view: View) -> int:
+        width, height = view.size(image.width, image.height, self.backbone.size_multiple)
+        shapes = self.backbone.frozen_shapes.values()
+        values = sum(channels * ceil(width / stride) * ceil(height / stride) for channels, stride in shapes)
+        return values * self.backbone.dtype.itemsize + HEADER_BYTES
+
+    def _stored(self) -> dict[str, int]:
+        """Every run's entries and their bytes, newest first."""
+        found = []
+        for path in feature_entries():
+            with suppress(FileNotFoundError):  # another run may be at work
+                status = path.stat()
+                found.append((status.st_mtime, str(path), status.st_size))
+        return {entry: size for _, entry, size in sorted(found, reverse=True)}
+
+    # An entry is one NumPy record, with a field for each map. NumPy has no bfloat16, so a field holds bytes:
+    # (h, w, D * bytes of a value).
+    def _read(self, image: TaggedImage, view: View) -> FrozenMaps | None:
+        record = load_array(Path(self._entry(image, view))) if self.budget else None
+        if record is None:
+            return None
+        record, dtype = np.asarray(record), self.backbone.dtype
+        fields = record.dtype.names or ()
+        return {name: torch.from_numpy(record[name][0]).view(dtype).permute(2, 0, 1) for name in fields}
+
+    def _write(self, entry: str, maps: FrozenMaps) -> None:
+        if entry in self.reserved:
+            fields = {name: _as_bytes(one) for name, one in maps.items()}
+            record = np.empty(1, [(name, np.uint8, values.shape) for name, values in fields.items()])
+            for name, values in fields.items():
+                record[name] = values
+            save_array(Path(entry), record)
+
+
+def _as_bytes(one_map: torch.Tensor) -> np.ndarray:
+    channels_last = one_map.permute(1, 2, 0)
+    return channels_last.flatten().cpu().view(torch.uint8).view(*channels_last.shape[:2], -1).numpy()
