@@ -15,16 +15,8 @@ from casd import cli
 from casd.data.catalog import load_dataset
 from casd.engine import checkpoints
 from casd.proposals.files import read_proposals
+from tests.commands.calls import casd_command, read_detections
 from tests.engine.runs import run_config
-
-
-def casd_command(*arguments):
-    """The exit status."""
-    try:
-        cli.main([str(argument) for argument in arguments])
-    except SystemExit as stop:
-        return stop.code
-    return 0
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +41,6 @@ def run(scenes, tmp_path_factory):
     moved = shutil.move(home / "run", tmp_path_factory.mktemp("elsewhere") / "run")
     shutil.rmtree(home)
     return moved
-
-
-def read_detections(folder):
-    return json.loads((folder / "detections.json").read_text())
 
 
 def test_train_takes_settings_and_resume_keeps_them(run):

@@ -23,7 +23,7 @@ def with_photos(tmp_path):
     return lambda images, **changes: [replace(image, path=path, **changes) for image in images]
 
 
-def page(folder, dataset, detections):
+def page(folder, dataset, detections, **more):
     write_report(
         folder / "report.html",
         title=MARKUP,
@@ -33,6 +33,7 @@ def page(folder, dataset, detections):
         thresholds=[0.5] * len(dataset.classes),
         metrics_file=folder / "metrics.json",
         explain=lambda image, label: {MARKUP: np.eye(3), "flat": np.full((1, 1), np.nan)},
+        **more,
     )
     return (folder / "report.html").read_text("utf-8")
 
@@ -91,3 +92,15 @@ def test_a_long_log_is_averaged_down(tmp_path):
         "\n".join(f'{{"iteration": {i}, "loss_mil": 1}}' for i in range(999))
     )
     assert len(set(loss_charts(tmp_path / "metrics.json")["loss_mil"].points.split())) == MOST_POINTS
+
+
+def test_the_verdict_takes_the_place_of_tag_ap_as_the_headline(tmp_path, with_photos):
+    dataset = Dataset(["cat", "dog"], with_photos(tagged([0], [1])))
+    verdicts = [
+        {"sound": True, "reason": "", "advice": ""},
+        {"sound": False, "reason": MARKUP, "advice": "Draw."},
+    ]
+    html = page(tmp_path, dataset, [found((0, 0.9, *BOX))] * 2, verdicts=verdicts)
+    top = html[: html.index('id="classes"')]
+    assert "1 of 2 classes look sound." in top and "<b>dog</b>" in top and "Draw." in top
+    assert "TagAP" not in top and "<script" not in html

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
-from casd.files import draft_beside
+from casd.files import draft_beside, is_draft
 
 # The cache has no ledger, as many runs write to it at once. Its entries are known by their exact names.
 ENTRY = r"[0-9a-f]{32}\.npy"
-FEATURE_ENTRY = re.compile(rf"[0-9a-f]{{16}}-\d+/\d+-\d+(-flipped)?/{ENTRY}")
+FEATURE_FOLDER = r"[0-9a-f]{16}-\d+/\d+-\d+(-flipped)?"
 
 
 def cache_folder() -> Path:
@@ -51,6 +51,10 @@ def save_array(path: Path, array: np.ndarray) -> None:
 
 
 def feature_entries() -> Iterator[Path]:
-    """Every run's cached features: the only files that may be deleted to make room."""
+    """Every run's cached features, whole or half written: the only files that may be deleted to make room."""
     root = cache_folder() / "features"
-    return (path for path in root.glob("*/*/*") if FEATURE_ENTRY.fullmatch(path.relative_to(root).as_posix()))
+    for folder in root.glob("*/*"):
+        if re.fullmatch(FEATURE_FOLDER, folder.relative_to(root).as_posix()):
+            yield from (
+                path for path in folder.glob("*") if re.fullmatch(ENTRY, path.name) or is_draft(path.name)
+            )

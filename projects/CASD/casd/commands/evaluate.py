@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from casd.data.catalog import load_dataset
 from casd.data.options import DEFAULTS
-from casd.engine import checkpoints
+from casd.engine import checkpoints, settings
 from casd.engine.scoring import Split, results_folder, score_checkpoint
 
 
@@ -13,4 +13,5 @@ def run(args: Namespace) -> None:
     options = DEFAULTS.with_arguments(args).keeping(checkpoint["classes"])
     split = Split(args.data, load_dataset(args.data, options, split="val"), args.proposals)
     folder = args.out or results_folder(checkpoint["path"].parent, split, checkpoint["path"])
-    score_checkpoint(checkpoints.config_of(checkpoint), checkpoint, [split], [folder], verbose=False)
+    cfg = settings.resolve(checkpoints.config_of(checkpoint))
+    score_checkpoint(cfg, checkpoint, [split], [folder], verbose=False)

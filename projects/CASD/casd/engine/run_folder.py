@@ -36,6 +36,8 @@ def claim(path: Path, resume: bool) -> Iterator[None]:
             f"{path} already holds a run. Add --resume to go on with it, or give another folder."
         )
     folder = open_run_folder(path)
+    if folder.foreign([checkpoints.POINTER]) and _points_at_own_checkpoint(folder):
+        folder.adopt([checkpoints.POINTER])  # editing it is how to go back to an earlier checkpoint
     names = [file.relative_to(path).as_posix() for pattern in RUN_FILES for file in path.glob(pattern)]
     if not (resume and CONFIG_FILE in folder.written()):  # editing it is how settings are changed
         names.append(CONFIG_FILE)
@@ -52,6 +54,11 @@ def claim(path: Path, resume: bool) -> Iterator[None]:
             if is_draft(leftover.name):
                 leftover.unlink(missing_ok=True)
         yield
+
+
+def _points_at_own_checkpoint(folder: OutputFolder) -> bool:
+    latest = checkpoints.latest(folder.path)
+    return latest is not None and latest.name in folder.written()
 
 
 def holds_model(path: Path) -> bool:

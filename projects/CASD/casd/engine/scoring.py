@@ -197,10 +197,14 @@ def _tell(text: str, verbose: bool) -> None:
 
 
 def score_checkpoint(
-    cfg: CfgNode, checkpoint: Checkpoint, tests: Sequence[Split], folders: Sequence[Path], verbose: bool
+    cfg: settings.WatchedConfig,
+    checkpoint: Checkpoint,
+    tests: Sequence[Split],
+    folders: Sequence[Path],
+    verbose: bool,
 ) -> None:
     """Score saved weights with the test settings of `cfg`, each test set into its folder."""
-    cfg, classes = settings.resolve(cfg), checkpoint["classes"]
+    classes = checkpoint["classes"]
     tests = [split.with_classes(classes) for split in tests]
     if comm.is_main_process():
         for split, folder in zip(tests, folders, strict=True):
@@ -215,13 +219,14 @@ def score_checkpoint(
 
 def evaluate_weights(cfg: CfgNode, tests: Sequence[Split], cluster: Cluster) -> None:
     """`--eval-only`: score MODEL.WEIGHTS, or else the run in OUTPUT_DIR, with this config's test settings."""
+    cfg = settings.resolve(cfg)
     cluster.check(cfg.MODEL.DEVICE)
     if not tests:
         raise InputError("DATASETS.TEST is empty.")
     cluster.run(partial(_evaluate_weights, cfg, tests), cfg.MODEL.DEVICE)
 
 
-def _evaluate_weights(cfg: CfgNode, tests: Sequence[Split]) -> None:
+def _evaluate_weights(cfg: settings.WatchedConfig, tests: Sequence[Split]) -> None:
     run = Path(cfg.OUTPUT_DIR)
     checkpoint = checkpoints.read(Path(cfg.MODEL.WEIGHTS or run))
     folders = [results_folder(run, split, checkpoint["path"]) for split in tests]
