@@ -60,12 +60,12 @@ def _merge_all(features: np.ndarray, boxes: np.ndarray, edges: np.ndarray, linka
     """Merge n regions along the cheapest of `edges` (E, 2), in place: each merge's box, (n - 1, 4)."""
     n = len(features)
     regions = Segments(features, np.array([_dot(features, a, a) for a in range(n)]), np.ones(n), boxes)
-    costs = np.array([_cost(regions, a, b, linkage) for a, b in edges])
+    costs = np.array([_merge_cost(regions, a, b, linkage) for a, b in edges])
     merged = np.empty((n - 1, 4), boxes.dtype)
     seen_at = np.full(n, -1)
     for step in range(n - 1):
         a, b = edges[costs.argmin()]
-        _absorb(regions, a, b)
+        _absorb_segment(regions, a, b)
         merged[step] = boxes[a]
 
         # Hand b's edges to a, keep one to each neighbour, and price those again.
@@ -81,13 +81,13 @@ def _merge_all(features: np.ndarray, boxes: np.ndarray, edges: np.ndarray, linka
                 edges[e], costs[e] = edges[count], costs[count]
             else:
                 seen_at[other] = step
-                edges[e, 0], edges[e, 1], costs[e] = a, other, _cost(regions, a, other, linkage)
+                edges[e, 0], edges[e, 1], costs[e] = a, other, _merge_cost(regions, a, other, linkage)
         costs = costs[:count]
     return merged
 
 
 @kernel
-def _absorb(regions: Segments, a: int, b: int) -> None:
+def _absorb_segment(regions: Segments, a: int, b: int) -> None:
     """Add region b to region a."""
     sums, squares, sizes, boxes = regions
     for d in range(sums.shape[1]):
@@ -98,7 +98,7 @@ def _absorb(regions: Segments, a: int, b: int) -> None:
 
 
 @kernel
-def _cost(regions: Segments, a: int, b: int, linkage: int) -> float:
+def _merge_cost(regions: Segments, a: int, b: int, linkage: int) -> float:
     sums, squares, sizes, boxes = regions
     dot, size = _dot(sums, a, b), sizes[a] + sizes[b]
     if linkage == WARD:  # the rise in the squared distance of patches from their region's mean
