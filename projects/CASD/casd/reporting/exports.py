@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import ClassVar
 
 from casd.data.dataset import Dataset, TaggedImage
 from casd.data.readers.provenance import RECORD_FILE, record_text
@@ -107,19 +108,24 @@ class Export(ABC):
 
 class CocoExport(Export):
     format, photo_folder = "coco", "images"
+    INDEXES: ClassVar = {
+        "all": ["annotations.json", "annotations/instances_default.json"],  # CVAT finds only the second
+        "train": ["annotations/instances_train.json"],
+        "val": ["annotations/instances_val.json"],
+    }
 
     def photo_names(self, images: Sequence[TaggedImage]) -> list[str]:
         return own_names(images)
 
     def index_files(self) -> list[str]:
-        return ["annotations.json", "annotations/instances_train.json", "annotations/instances_val.json"]
+        return [name for names in self.INDEXES.values() for name in names]
 
     def write_index(self, parts: dict[str, Part]) -> None:
         for split, part in parts.items():
-            name = f"annotations/instances_{split}.json" if "val" in parts else "annotations.json"
-            with self.folder.write(name) as file:
-                entries = ((image_entry(image), labels) for image, labels in part)
-                write_coco(file, LABELS_INFO, self.dataset.classes, entries)
+            for name in self.INDEXES[split if "val" in parts else "all"]:
+                with self.folder.write(name) as file:
+                    entries = ((image_entry(image), labels) for image, labels in part)
+                    write_coco(file, LABELS_INFO, self.dataset.classes, entries)
 
 
 class YoloExport(Export):
