@@ -117,7 +117,9 @@ def _voc_step(bench: Bench, label: str, **changes: object) -> float:
         )
 
     workers = cfg.DATALOADER.NUM_WORKERS if model.device.type == "cuda" else 0
-    batches = training_batches(make_record, len(images), cfg.SOLVER.IMS_PER_BATCH, 0, range(10**6), workers)
+    batches = training_batches(
+        make_record, range(len(images)), cfg.SOLVER.IMS_PER_BATCH, 0, range(10**6), workers
+    )
     try:
         return _time_steps(bench, label, cfg, model, batches, bench.count(5, 40, quick=1))
     finally:

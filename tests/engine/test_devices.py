@@ -10,7 +10,9 @@ from casd import compat, parallel
 from casd.engine import devices
 from casd.engine.distributed import Cluster
 from casd.errors import InputError
+from casd.modeling.backbones import SplitBackbone
 from tests.devices import needs_cuda
+from tests.engine.runs import run
 from tests.tiny import tiny_config
 
 
@@ -67,6 +69,25 @@ def test_many_threads_decode_at_once_but_few_use_the_gpu():
         return crowd
 
     assert set(parallel.prefetch(work, range(threads), threads)) == {parallel.GPU_TURNS}
+
+
+@pytest.mark.parametrize("miners", [("SeedMiner", "ConfidentMiner"), ("CAPMiner", "CAPMiner")])
+def test_threads_reach_the_device_only_within_a_turn(scenes, tmp_path, monkeypatch, miners):
+    in_turn = []
+
+    def noting(method):
+        def noted(backbone, data):
+            if threading.current_thread() is not threading.main_thread():
+                in_turn.append(getattr(parallel._thread, "has_turn", False))
+            return method(backbone, data)
+
+        return noted
+
+    for name in ("send", "frozen_maps"):
+        monkeypatch.setattr(SplitBackbone, name, noting(getattr(SplitBackbone, name)))
+    with parallel.operator_threads(2):
+        run(scenes, tmp_path / "run", MODEL__REFINE__MINERS=miners, SOLVER__MAX_ITER=1)
+    assert in_turn and all(in_turn)
 
 
 @needs_cuda

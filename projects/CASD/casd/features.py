@@ -16,7 +16,6 @@ from casd.data.dataset import TaggedImage
 from casd.data.sample import FrozenMaps, Recolour, ViewInput, render_views
 from casd.data.views import View
 from casd.modeling.backbones import SplitBackbone
-from casd.parallel import gpu_turn
 
 VERSION = 2  # of how views are rendered and stored; part of the cache's path
 SPARE_DISK = 2e9  # bytes left free for checkpoints
@@ -83,15 +82,14 @@ class FeatureStore:
         )
 
     def compute(self, images: Sequence[TaggedImage], views: Sequence[View]) -> list[list[ViewInput]]:
-        """Frozen maps for each image and view, on the backbone's device."""
+        """Frozen maps for each image and view, on the host."""
         loaded = [self.load(image, views) for image in images]
-        with gpu_turn(self.backbone.device):
-            for v, view in enumerate(views):
-                outputs = self.backbone.frozen_maps([inputs[v].data for inputs in loaded])
-                for image, inputs, maps in zip(images, loaded, outputs, strict=True):
-                    if isinstance(inputs[v].data, torch.Tensor) and self.reserved:
-                        self._write(self._entry(image, view), maps)
-                    inputs[v] = inputs[v]._replace(data=maps)
+        for v, view in enumerate(views):
+            outputs = self.backbone.host_maps([inputs[v].data for inputs in loaded])
+            for image, inputs, maps in zip(images, loaded, outputs, strict=True):
+                if isinstance(inputs[v].data, torch.Tensor) and self.reserved:
+                    self._write(self._entry(image, view), maps)
+                inputs[v] = inputs[v]._replace(data=maps)
         return loaded
 
     def _entry(self, image: TaggedImage, view: View) -> str:

@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TypeVar, cast
 
 import torch
@@ -58,10 +58,10 @@ def operator_threads(count: int) -> Iterator[None]:
 @contextmanager
 def gpu_turn(device: torch.device) -> Iterator[None]:
     """Bound a GPU's memory whatever the number of threads: decode before this, and leave with host data."""
-    if device.type == "cpu" or getattr(_thread, "has_turn", False):
+    if getattr(_thread, "has_turn", False):
         yield
         return
-    with _turns:
+    with nullcontext() if device.type == "cpu" else _turns:
         _thread.has_turn = True
         try:
             yield

@@ -1,17 +1,32 @@
 """The order of training images: a function of the seed and the step, whatever the number of processes."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from functools import lru_cache
 
 import numpy as np
+from detectron2.config import CfgNode
+from detectron2.data.samplers import RepeatFactorTrainingSampler
 from detectron2.utils import comm
 
+from casd.data.dataset import TaggedImage
 from casd.data.records import Record
 from casd.parallel import prefetch
 
 RecordMaker = Callable[
     [int, np.random.Generator, float], Record
 ]  # an image's index, its generator, the share done
+
+
+def epoch_photos(cfg: CfgNode, images: Sequence[TaggedImage]) -> list[int]:
+    """The photos of one epoch: each once, unless the sampler repeats those with rare tags."""
+    if cfg.DATALOADER.SAMPLER_TRAIN == "TrainingSampler":
+        return list(range(len(images)))
+    tagged = [{"annotations": [{"category_id": tag} for tag in image.tags]} for image in images]
+    factors = RepeatFactorTrainingSampler.repeat_factors_from_category_frequency(
+        tagged, cfg.DATALOADER.REPEAT_THRESHOLD
+    )
+    rounded_at_random = factors.numpy() + np.random.default_rng(cfg.SEED).random(len(images))
+    return np.arange(len(images)).repeat(rounded_at_random.astype(int)).tolist()
 
 
 def batch_indices(seed: int, step: int, batch_size: int, num_images: int) -> list[int]:
@@ -25,12 +40,14 @@ def _epoch_order(seed: int, epoch: int, num_images: int) -> np.ndarray:
 
 
 def training_batches(
-    make_record: RecordMaker, num_images: int, batch_size: int, seed: int, steps: range, workers: int
+    make_record: RecordMaker, epoch: Sequence[int], batch_size: int, seed: int, steps: range, workers: int
 ) -> Generator[list[Record]]:
     """This process's share of each step's batch."""
 
     def load(step: int) -> list[Record]:
-        share = batch_indices(seed, step, batch_size, num_images)[comm.get_rank() :: comm.get_world_size()]
-        return [make_record(i, np.random.default_rng([seed, step, i, 1]), step / steps.stop) for i in share]
+        share = batch_indices(seed, step, batch_size, len(epoch))[comm.get_rank() :: comm.get_world_size()]
+        return [
+            make_record(epoch[i], np.random.default_rng([seed, step, i, 1]), step / steps.stop) for i in share
+        ]
 
     return prefetch(load, steps, workers)

@@ -14,6 +14,7 @@ from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 
 from casd.config import default_config
+from casd.engine import transfer
 from casd.engine.devices import use_device
 from casd.errors import Failure, InputError, listing
 from casd.files import atomic_write, write_text
@@ -82,7 +83,10 @@ def config_of(checkpoint: Checkpoint) -> CfgNode:
     cfg = default_config()
     saved = CfgNode.load_cfg(checkpoint["config"])
     # Only the keys of today's config: those of Detectron2 differ from one version to the next.
-    _copy_known(saved, cfg, skip=("DEVICE",))
+    ignored = (
+        ("FREEZE_AT", "PIXEL_MEAN", "PIXEL_STD") if checkpoint.get("format") == 1 else ()
+    )  # when it trained
+    _copy_known(saved, cfg, skip=("DEVICE", *ignored))
     upgrade_config(cfg)
     return cfg
 
@@ -103,7 +107,7 @@ def restore_model(cfg: CfgNode, checkpoint: Checkpoint, classes: list[str]) -> D
             f"but the data has {listing(classes, 20)}."
         )
     model = _build(cfg, len(classes), pretrained=False)
-    _refuse_misfits(checkpoint, _misfits(checkpoint["model"], model.state_dict()))
+    _refuse_misfits(checkpoint, transfer.misfits(checkpoint["model"], model.state_dict()))
     model.load_state_dict(checkpoint["model"])
     return model
 
@@ -114,19 +118,22 @@ def new_model(cfg: CfgNode, classes: list[str]) -> Detector:
         return _build(cfg, len(classes), pretrained=True)
     start = read(Path(cfg.MODEL.WEIGHTS))
     model = _build(cfg, len(classes), pretrained=False)
-    misfits = _misfits(start["model"], model.state_dict())
-    _refuse_misfits(start, {name: why for name, why in misfits.items() if name.startswith("backbone.")})
+    weights, fresh = start["model"], model.state_dict()
+    frozen = {name for name, parameter in model.named_parameters() if not parameter.requires_grad}
+    misfits = transfer.misfits(weights, fresh)
+    _refuse_misfits(start, {k: why for k, why in misfits.items() if k.startswith("backbone.") or k in frozen})
 
-    left_out, reason = set(misfits), "does not fit this config"
+    left_out = []
     if start["classes"] != classes:
-        # Equal shapes do not show that rows mean the same class. What grows with the classes is theirs.
-        one_class_more = _build(cfg, len(classes) + 1, pretrained=False)
-        left_out |= _misfits(one_class_more.state_dict(), model.state_dict()).keys()
-        reason = f"belongs to its classes ({listing(start['classes'])}) or {reason}"
-    model.load_state_dict({k: v for k, v in start["model"].items() if k not in left_out}, strict=False)
+        one_class_more = _build(cfg, len(classes) + 1, pretrained=False).state_dict()
+        weights = transfer.for_other_classes(weights, fresh, one_class_more, start["classes"], classes)
+        kept = transfer.shared_classes(start["classes"], classes).values()
+        left_out = [f"class {name}" for index, name in enumerate(start["classes"]) if index not in kept]
+    misfits = transfer.misfits(weights, fresh)
+    model.load_state_dict({name: one for name, one in weights.items() if name not in misfits}, strict=False)
+    left_out = sorted({name.rpartition(".")[0] or name for name in misfits}) + left_out
     if left_out:
-        parts = sorted({name.rpartition(".")[0] or name for name in left_out})
-        logger.warning(f"Starting from {start['path']}, but leaving out what {reason}: {listing(parts, 30)}.")
+        logger.warning(f"Starting from what fits of {start['path']}. Left out: {listing(left_out, 30)}.")
     return model
 
 
@@ -138,16 +145,6 @@ def _build(cfg: CfgNode, num_classes: int, pretrained: bool) -> Detector:
     if not pretrained:
         cfg.MODEL.BACKBONE.PRETRAINED = ""
     return build_model(cfg)
-
-
-def _misfits(saved: dict[str, torch.Tensor], wanted: dict[str, torch.Tensor]) -> dict[str, str]:
-    """For each weight that only one of them has, or that has two shapes: the difference in words."""
-    there, here = ({name: tuple(tensor.shape) for name, tensor in state.items()} for state in (saved, wanted))
-    return {
-        name: f"{name} is {there.get(name, 'absent')} there and {here.get(name, 'absent')} here"
-        for name in here | there
-        if there.get(name) != here.get(name)
-    }
 
 
 def _refuse_misfits(checkpoint: Checkpoint, misfits: dict[str, str]) -> None:

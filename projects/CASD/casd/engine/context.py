@@ -67,6 +67,7 @@ def _score(cfg: CfgNode, dataset: Dataset, proposals: ProposalStore) -> list[Ten
         ((view,),) = features.compute([image], [main_view(cfg)])
         boxes = place_boxes(proposals.get(image).boxes, (image.width, image.height), view.size, False)
         with gpu_turn(backbone.device):
+            view = view._replace(data=backbone.send(view.data))
             (last_block,) = block_outputs(backbone, [view], last_only=True)
             cells = send(torch.from_numpy(boxes), backbone.device) / backbone.strides[-1]
             return context.outside_means(last_block[0], cells).cpu()

@@ -59,12 +59,7 @@ def _rate_factors(solver: CfgNode, model: nn.Module) -> dict[nn.Parameter, float
     for module in model.modules():
         if declare := getattr(module, "rate_factors", None):
             parts |= declare(solver)
-    factors = {
-        parameter: solver.REFINE_LR_FACTOR
-        for name, parameter in model.named_parameters()
-        if name.startswith(("roi_heads.branches", "roi_heads.regressors"))
-    }
-    return factors | {parameter: factor for part, factor in parts.items() for parameter in part.parameters()}
+    return {parameter: factor for part, factor in parts.items() for parameter in part.parameters()}
 
 
 def restore_optimizer(

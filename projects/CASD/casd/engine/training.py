@@ -17,7 +17,7 @@ from detectron2.utils.events import EventStorage, get_event_storage
 from casd.data import check
 from casd.data.catalog import merge
 from casd.data.dataset import Dataset
-from casd.data.loader import batch_indices, training_batches
+from casd.data.loader import batch_indices, epoch_photos, training_batches
 from casd.data.seeds import Drawn
 from casd.engine import checkpoints, resuming, scoring, settings
 from casd.engine.distributed import Cluster
@@ -58,7 +58,8 @@ def train(
     if cfg.SOLVER.IMS_PER_BATCH % cluster.size:
         raise InputError(
             f"SOLVER.IMS_PER_BATCH is {cfg.SOLVER.IMS_PER_BATCH}, "
-            f"which {cluster.size} processes cannot share evenly. Set it to a multiple of {cluster.size}."
+            f"which {cluster.size} processes cannot share evenly. Set it to a multiple of {cluster.size}, "
+            "or scale the whole schedule with SOLVER.REFERENCE_WORLD_SIZE."
         )
     if not training:
         raise InputError("DATASETS.TRAIN is empty.")
@@ -140,11 +141,7 @@ class Run:
             model = checkpoints.new_model(cfg, dataset.classes)
 
         # What every checkpoint says of the run. The predictor sees whatever is added to it.
-        self.about: dict[str, Any] = {
-            "classes": dataset.classes,
-            "photos": content_keys(dataset.images),
-            "data": data_fingerprint(dataset, drawn),
-        }
+        self.about: dict[str, Any] = {"classes": dataset.classes}
         self.trainer = Trainer(cfg, model, self.about)
         if resumed:
             self.trainer.resume(resumed)
@@ -153,7 +150,9 @@ class Run:
         self.survey = Survey(Predictor(cfg, model, self.about), self.mapper.features)
         # On a CPU, loading threads would only take cores from the model.
         self.workers = cfg.DATALOADER.NUM_WORKERS * (model.device.type == "cuda")
+        self.epoch = epoch_photos(cfg, dataset.images)
         settings.refuse_unread(cfg, resumed)
+        self.about.update(photos=content_keys(dataset.images), data=data_fingerprint(dataset, drawn))
         if comm.is_main_process():
             self._describe()
 
@@ -165,9 +164,9 @@ class Run:
             logger.warning(warning)
 
     def train(self, monitor: Monitor) -> None:
-        cfg, photos = self.cfg, len(self.dataset.images)
+        cfg = self.cfg
         batches = training_batches(
-            self.mapper.record, photos, cfg.SOLVER.IMS_PER_BATCH, cfg.SEED, self.steps, self.workers
+            self.mapper.record, self.epoch, cfg.SOLVER.IMS_PER_BATCH, cfg.SEED, self.steps, self.workers
         )
         with closing(batches):
             steps = self.steps if self.verbose else progress(self.steps, "Training", unit="step")

@@ -11,6 +11,8 @@ from casd.modeling.generator import generator_class
 from casd.modeling.mining import build_miners
 
 CHOICES = {
+    "DATALOADER.SAMPLER_TRAIN": ("TrainingSampler", "RepeatFactorTrainingSampler"),
+    "INPUT.FORMAT": ("BGR", "RGB"),
     "INPUT.RANDOM_FLIP": ("none", "horizontal", "features"),
     "INPUT.CROP.ENABLED": (False,),
     "INPUT.MIN_SIZE_TRAIN_SAMPLING": ("choice",),

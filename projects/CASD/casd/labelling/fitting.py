@@ -12,11 +12,13 @@ from torch import Tensor
 from casd.data.dataset import TaggedImage, tag_matrix
 from casd.modeling.backbones.vit import Patches
 from casd.modeling.class_maps.maps import ClassMaps, to_unit_peak
-from casd.parallel import operator_threads, spread
+from casd.parallel import gpu_turn, operator_threads, spread
 from casd.progress import progress
 
 PatchReader = Callable[[TaggedImage], Patches]
 MapMaker = Callable[[Patches, tuple[int, ...], Tensor], Tensor]  # patches, tags and smoother to (P, T)
+# Classes; their patch counts and key sums; the keys' Gram matrix.
+Moments = tuple[list[int], Tensor, Tensor, Tensor]
 
 
 @torch.no_grad()
@@ -46,10 +48,14 @@ def fit_class_maps(
     def own_maps(patches: Patches, tags: tuple[int, ...], smooth: Tensor) -> Tensor:
         return model.posterior(patches, tags)
 
+    def moments_of(make_maps: MapMaker, image: TaggedImage) -> Moments:
+        with gpu_turn(model.weight.device):
+            return _moments(model, read, make_maps, image)
+
     with operator_threads(1):  # so that the number of cores does not change the rounding
         weight, bias = _fit_tag_classifier(draw, min(settings.TAG_STEPS, draws), settings)
     for number, make_maps in enumerate([tag_maps] + [own_maps] * (settings.ROUNDS - 1), 1):
-        moments = spread(partial(_moments, model, read, make_maps), images)
+        moments = spread(partial(moments_of, make_maps), images)
         label = f"Class maps, round {number} of {settings.ROUNDS}"
         _fit_discriminant(model, progress(moments, label, len(images)))
 
@@ -82,10 +88,6 @@ def fade_scenery(maps: Tensor, saliency: Tensor) -> Tensor:
     mass = to_unit_peak(maps) ** 2 * saliency
     typical = (mass * saliency).sum(0) / mass.sum(0).clamp(min=1e-12)
     return to_unit_peak(maps * (saliency / typical.clamp(min=1e-12)).clamp(max=1))
-
-
-# Classes; their patch counts and key sums; the keys' Gram matrix.
-Moments = tuple[list[int], Tensor, Tensor, Tensor]
 
 
 def _moments(model: ClassMaps, read: PatchReader, make_maps: MapMaker, image: TaggedImage) -> Moments:

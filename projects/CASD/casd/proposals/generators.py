@@ -23,12 +23,12 @@ class Grouping(FixedGenerator):
         self.view = main_view(cfg)
         # Not the backbone itself, whose weights would then be saved twice.
         self.size_multiple = backbone.size_multiple
-        self.frozen_maps, self.descriptors = backbone.frozen_maps, backbone.descriptors
+        self.host_maps, self.descriptors = backbone.host_maps, backbone.descriptors
 
     def search(self, image: TaggedImage, at_hand: Sequence[ViewInput]) -> np.ndarray:
         ready = [view for view in at_hand if view.view == self.view]
         view = (ready or render_views(image, [self.view], self.size_multiple))[0]
-        (maps,) = self.frozen_maps([view.data])
+        (maps,) = self.host_maps([view.data])
         return grouped_proposals(self.descriptors(maps["features"]))
 
 

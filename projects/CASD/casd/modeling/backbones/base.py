@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import timm
 import torch
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, get_cfg
 from detectron2.modeling import Backbone, build_backbone
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
@@ -19,6 +19,7 @@ from casd.data.sample import FrozenMaps, send
 from casd.data.views import View
 from casd.errors import InputError
 from casd.modeling.precision import compute_dtype
+from casd.parallel import gpu_turn
 
 GPU_BATCH_PIXELS = 3e6
 
@@ -65,8 +66,21 @@ class SplitBackbone(Backbone):
         self.box_head = box_head
         self.box_features = box_features
         self.size_multiple = size_multiple
+        self.normalisation = ""  # how it differs from ImageNet's
         self.register_buffer("mean", 255 * torch.tensor(IMAGENET_DEFAULT_MEAN).view(3, 1, 1), False)
         self.register_buffer("std", 255 * torch.tensor(IMAGENET_DEFAULT_STD).view(3, 1, 1), False)
+
+    def set_normalisation(self, cfg: CfgNode) -> None:
+        """Take MODEL.PIXEL_MEAN and PIXEL_STD, in INPUT.FORMAT's order. Stock values mean ImageNet's."""
+        stock = get_cfg().MODEL
+        for key, buffer in ("PIXEL_MEAN", self.mean), ("PIXEL_STD", self.std):
+            values = list(cfg.MODEL[key])
+            if len(values) != 3 or (key == "PIXEL_STD" and min(values) <= 0):
+                raise InputError(f"MODEL.{key} needs three values, and a deviation must be above 0.")
+            if values != list(stock[key]):
+                rgb = values[::-1] if cfg.INPUT.FORMAT == "BGR" else values
+                buffer.copy_(torch.tensor(rgb).view(3, 1, 1))
+                self.normalisation += f"{key}{rgb}"
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -93,7 +107,7 @@ class SplitBackbone(Backbone):
     def fingerprint(self) -> str:
         """Changes with anything that changes the prefix's output."""
         self.require_weights()
-        digest = hashlib.sha256(f"{self.prefix}{self.dtype}{self.device.type}".encode())
+        digest = hashlib.sha256(f"{self.prefix}{self.dtype}{self.device.type}{self.normalisation}".encode())
         for tensor in self.prefix.state_dict().values():
             digest.update(tensor.cpu().flatten().view(torch.uint8).numpy())
         return digest.hexdigest()[:16]
@@ -112,6 +126,13 @@ class SplitBackbone(Backbone):
             for row, index in enumerate(indices):
                 outputs[index] = {name: batch[row] for name, batch in named.items()}
         return [outputs[index] for index in range(len(inputs))]
+
+    def host_maps(self, inputs: Sequence[Tensor | FrozenMaps]) -> list[FrozenMaps]:
+        """`frozen_maps` for threads that go on to other work, and must hold nothing on a GPU meanwhile."""
+        if all(isinstance(one, dict) for one in inputs):
+            return [_on_host(one) for one in inputs if isinstance(one, dict)]
+        with gpu_turn(self.device):
+            return list(map(_on_host, self.frozen_maps(inputs)))
 
     def send(self, data: Tensor | FrozenMaps) -> Any:
         """Pixels or frozen maps, on this device."""
@@ -153,9 +174,25 @@ def build_split_backbone(cfg: CfgNode) -> SplitBackbone:
         blank.MODEL.BACKBONE.PRETRAINED = ""
         backbone = build_backbone(blank)
         backbone.missing_weights = str(error)
+    backbone.set_normalisation(cfg)
     backbone.to(memory_format=torch.channels_last)
     backbone.prefix.to(compute_dtype(cfg.MODEL.PRECISION, torch.device(cfg.MODEL.DEVICE)))
     return backbone
+
+
+def _on_host(maps: FrozenMaps) -> FrozenMaps:
+    return {name: one.cpu() for name, one in maps.items()}
+
+
+def freeze_stages(cfg: CfgNode, stages: Sequence[nn.Module]) -> None:
+    """Apply MODEL.BACKBONE.FREEZE_AT to the stages from the third on. The first two are the prefix."""
+    count = cfg.MODEL.BACKBONE.FREEZE_AT
+    if not 2 <= count <= 2 + len(stages):
+        raise InputError(
+            f"MODEL.BACKBONE.FREEZE_AT must be from 2 to {2 + len(stages)}: the first two stages never train."
+        )
+    for stage in stages[: count - 2]:
+        stage.requires_grad_(False)
 
 
 def same_shapes(tensors: Sequence[Tensor]) -> list[list[int]]:

@@ -5,7 +5,7 @@ from detectron2.layers import FrozenBatchNorm2d, ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY
 from torch import Tensor, nn
 
-from casd.modeling.backbones.base import SplitBackbone, create_timm_model
+from casd.modeling.backbones.base import SplitBackbone, create_timm_model, freeze_stages
 
 
 class StageHead(nn.Sequential):
@@ -19,6 +19,7 @@ class ResNetBackbone(SplitBackbone):
 
     def __init__(self, cfg: CfgNode, input_shape: ShapeSpec) -> None:
         net = FrozenBatchNorm2d.convert_frozen_batchnorm(create_timm_model(cfg))
+        freeze_stages(cfg, [net.layer2, net.layer3, net.layer4])
         super().__init__(
             prefix=nn.Sequential(net.conv1, net.bn1, net.act1, net.maxpool, net.layer1),
             prefix_shape=(net.feature_info[1]["num_chs"], 4),

@@ -6,7 +6,7 @@ from detectron2.modeling import BACKBONE_REGISTRY
 from torch import nn
 
 from casd.errors import InputError
-from casd.modeling.backbones.base import SplitBackbone, create_timm_model, dense_head
+from casd.modeling.backbones.base import SplitBackbone, create_timm_model, dense_head, freeze_stages
 
 
 @BACKBONE_REGISTRY.register()
@@ -28,6 +28,7 @@ class VGGBackbone(SplitBackbone):
                 conv.dilation = conv.padding = (2, 2)
         stride = 8 if spec.DILATED else 16
         blocks = [layers[pool2 + 1 : pool3], layers[pool3:pool4], layers[pool4:pool5]]
+        freeze_stages(cfg, blocks)
         frozen = spec.FREEZE_ALL
         super().__init__(
             prefix=layers[:pool5] if frozen else layers[: pool2 + 1],

@@ -139,8 +139,8 @@ def transformer_of(backbone: SplitBackbone) -> FrozenTransformer:
 
 
 def patches_of(backbone: SplitBackbone, view: ViewInput) -> Patches:
-    """`view` holds the backbone's frozen maps."""
-    return transformer_of(backbone).patches(view)
+    """On the backbone's device. `view` holds its frozen maps."""
+    return transformer_of(backbone).patches(view._replace(data=backbone.send(view.data)))
 
 
 _RENAMES = {
