@@ -69,14 +69,14 @@ def gpu_turn(device: torch.device) -> Iterator[None]:
             _thread.has_turn = False
 
 
-def spread(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+def spread(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map`, in order, with an item on each core: faster than all cores on each small operation.
 
     Each item runs on one thread, so that its rounding does not depend on the number of cores.
     """
     workers = min(torch.get_num_threads(), MAX_WORKERS)
     with operator_threads(1):
-        yield from prefetch(function, items, workers if min(workers, len(items)) > 1 else 0)
+        yield from prefetch(function, items, workers if workers > 1 else 0)
 
 
 def share(work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T]) -> list[R]:

@@ -20,7 +20,7 @@ from casd.engine import checkpoints
 from casd.errors import InputError
 from casd.evaluation.thresholds import DEFAULT_THRESHOLD
 from casd.modeling.detector import Detector
-from casd.parallel import MAX_WORKERS, gpu_turn, operator_threads, prefetch
+from casd.parallel import gpu_turn, spread
 
 Photo = str | Path | bytes | Image.Image | np.ndarray
 RecordMaker = Callable[[Sequence[TaggedImage]], list[Record]]
@@ -86,7 +86,7 @@ class Predictor:
         def work(batch: Sequence[Photo]) -> list[Instances]:
             return self._instances(self._records([_as_image(photo) for photo in batch]))
 
-        return [found for batch in _on_every_core(work, self._batches(photos)) for found in batch]
+        return [found for batch in spread(work, self._batches(photos)) for found in batch]
 
     def stream(
         self, images: Iterable[TaggedImage], only_tagged: bool = False, records: RecordMaker | None = None
@@ -104,7 +104,7 @@ class Predictor:
             except InputError as error:
                 return [error] if len(batch) == 1 else [attempt([image])[0] for image in batch]
 
-        return (found for batch in _on_every_core(attempt, self._batches(images)) for found in batch)
+        return (found for batch in spread(attempt, self._batches(images)) for found in batch)
 
     def _batches(self, items: Iterable[Any]) -> Iterator[list[Any]]:
         remaining = iter(items)
@@ -120,13 +120,6 @@ class Predictor:
             self.model.eval()
         with gpu_turn(self.model.device):
             return [output["instances"].to("cpu") for output in self.model(records)]
-
-
-def _on_every_core(work: Callable[[Any], Any], batches: Iterable[Any]) -> Iterator[Any]:
-    """`spread`, for batches whose number is not known."""
-    workers = min(torch.get_num_threads(), MAX_WORKERS)
-    with operator_threads(1):
-        yield from prefetch(work, batches, workers if workers > 1 else 0)
 
 
 def _set_test_size(cfg: CfgNode, size: int) -> None:

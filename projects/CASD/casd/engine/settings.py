@@ -36,7 +36,7 @@ class WatchedConfig(CfgNode):
 
 def watched(node: CfgNode, keys_read: KeysRead, prefix: str = "") -> WatchedConfig:
     copy = WatchedConfig(new_allowed=node.is_new_allowed())
-    vars(copy).update(keys_read=keys_read, prefix=prefix)  # as attributes: assigning would make them keys
+    copy.__dict__.update(keys_read=keys_read, prefix=prefix)  # as attributes: assigning would make them keys
     for key, value in node.items():
         copy[key] = watched(value, keys_read, f"{prefix}{key}.") if isinstance(value, CfgNode) else value
     return copy
