@@ -1,11 +1,13 @@
 """Tiny data sets, written in each format from {image name: [(class, box), ...]}."""
 
 import json
+import zlib
 
 from PIL import Image
 
+from casd.data.catalog import load_dataset
 from casd.data.check import as_json
-from casd.data.readers import read_dataset
+from casd.data.options import ReadOptions
 
 WIDTH, HEIGHT = 64, 32
 
@@ -13,13 +15,19 @@ WIDTH, HEIGHT = 64, 32
 def photos(folder, *names):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (WIDTH, HEIGHT), "teal").save(folder / name)
+        colour = tuple(zlib.crc32(bytes(folder / name)).to_bytes(4)[:3])  # so that no two are copies
+        Image.new("RGB", (WIDTH, HEIGHT), colour).save(folder / name)
 
 
 def write(path, text, encoding="utf-8"):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(text.encode(encoding))
     return path
+
+
+def read_dataset(data, images=None, split="train", only="", **options):
+    """`only` is the option --split."""
+    return load_dataset(str(data), ReadOptions(images, only, **options), split)
 
 
 def tags_of(data, **options):

@@ -1,6 +1,7 @@
 import struct
 import zlib
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
@@ -21,7 +22,7 @@ def noise(height=24, width=40):
     return np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "avif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_photos_are_upright(tmp_path, suffix, orientation):
     path = save_turned(tmp_path / f"a.{suffix}", noise(), orientation)
@@ -113,3 +114,36 @@ def test_find_images_refuses_to_find_nothing(tmp_path):
         find_images([tmp_path])
     with pytest.raises(InputError, match=r"No such file.*gone"):
         find_images([tmp_path / "gone"])
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+def test_heic_is_turned_once(tmp_path, orientation):
+    pixels = np.zeros((64, 96, 3), np.uint8)
+    pixels[:32, :48] = 255
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(pixels).save(tmp_path / "a.heic", exif=exif.tobytes())
+    expected = np.rot90(pixels, {1: 0, 3: 2, 6: 3}[orientation])
+    assert checked_size(tmp_path / "a.heic") == expected.shape[1::-1]
+    assert np.abs(np.asarray(read_image(tmp_path / "a.heic"), int) - expected).mean() < 3
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "name", "kind", "channels"),
+    [
+        (0, 4095, "a.png", np.uint16, 1),
+        (0, 4095, "a.png", np.uint16, 3),
+        (0, 1023, "a.tif", np.uint16, 3),
+        (0, 65535, "a.png", np.uint16, 3),
+        (7500, 8400, "a.tif", np.uint16, 1),
+        (29000, 31000, "a.tif", np.uint16, 1),
+        (-12.5, 36.6, "a.tif", np.float32, 1),
+    ],
+)
+def test_a_narrow_range_is_stretched(tmp_path, low, high, name, kind, channels):
+    ramp = np.tile(np.linspace(0, 1, 256)[:, None], (16, 1, channels))
+    ramp[..., 1:] = ramp[:, ::-1, 1:]
+    values = (low + ramp * (high - low)).astype(kind)
+    values[0, 0] = 65535  # a hot pixel
+    cv2.imwrite(str(tmp_path / name), values[..., ::-1])
+    assert np.abs(np.asarray(read_image(tmp_path / name))[1:] - 255 * ramp[1:]).max() < 2

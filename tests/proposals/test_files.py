@@ -1,5 +1,6 @@
 import os
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -151,3 +152,44 @@ def test_detectron2_reads_what_is_written(tmp_path):
     write_proposals(tmp_path / "p.pkl", named("000012.jpg"), [(boxes, None)])
     (record,) = load_proposals_into_dataset([{"image_id": "000012"}], str(tmp_path / "p.pkl"))
     assert np.array_equal(record["proposal_boxes"], boxes)
+
+
+def test_a_data_sets_own_ids_come_before_the_numbers_in_its_names(tmp_path):
+    images = [replace(image, source_id=2 - k) for k, image in enumerate(named("0.jpg", "1.jpg", "2.jpg"))]
+    boxes = [np.array([[k, 0, 9, 9]], np.float32) for k in range(3)]
+
+    def lefts(path, images=images):
+        return [found[0, 0] for found, _ in read_proposals(path, images)]
+
+    for ids in [0, 1, 2], ["0", "1", "2"]:
+        assert lefts(dump(tmp_path / "p.pkl", ids=ids, boxes=boxes, objectness_logits=[[0.5]] * 3)) == [
+            2,
+            1,
+            0,
+        ]
+    format_1 = dump(tmp_path / "p.pkl", ids=["0", "1", "2"], boxes=boxes, objectness_logits=[[0]] * 3)
+    assert lefts(format_1) == [0, 1, 2]
+
+    write_proposals(tmp_path / "own.pkl", images, [(found, None) for found in boxes])
+    assert pickle.loads((tmp_path / "own.pkl").read_bytes())["ids"] == [2, 1, 0]
+    assert (
+        lefts(tmp_path / "own.pkl")
+        == lefts(tmp_path / "own.pkl", named("0.jpg", "1.jpg", "2.jpg"))
+        == [0, 1, 2]
+    )
+
+
+def test_a_matlab_file_in_x_y_order_is_refused(tmp_path):
+    x_first = np.array([[1, 1, 400, 300], [1200, 100, 1900, 900]])
+    savemat(tmp_path / "p.mat", {"boxes": cell([x_first])})
+    with pytest.raises(InputError, match=r"p\.mat: 1 of 2 boxes leave.*y1, x1, y2, x2"):
+        read_proposals(tmp_path / "p.mat", named("a.jpg"))
+
+
+def test_conversion_invents_no_scores(tmp_path):
+    boxes = np.array([[0, 0, 9, 9], [1, 1, 3, 3]], np.float32)
+    write_proposals(
+        tmp_path / "p.pkl", named("a.jpg", "b.jpg"), [(boxes, None), (boxes, np.array([0.5, 0.25]))]
+    )
+    (_, none), (_, kept) = read_proposals(tmp_path / "p.pkl", named("a.jpg", "b.jpg"))
+    assert (none, kept.tolist()) == (None, [0.5, 0.25])

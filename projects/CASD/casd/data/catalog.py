@@ -7,16 +7,18 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from casd.data.dataset import Dataset, Metric, Objects
 from casd.data.images import absolute, unique_names
 from casd.data.options import DEFAULTS, ReadOptions
-from casd.data.readers import Split, read_dataset
-from casd.data.readers.coco import read_coco
-from casd.data.readers.entries import Entry, Label, assemble, class_name
-from casd.data.readers.voc import read_split_list
+from casd.data.readers import finish, read_dataset
+from casd.data.readers.entries import Annotations, Entry, Label, Request, class_name, stated_size
+from casd.data.readers.json_files import read_json
+from casd.data.readers.splits import HELD_OUT
+from casd.data.readers.voc import listed_ids, read_split_list
 from casd.errors import InputError, listing
 
 VOC_CLASSES = (
@@ -27,35 +29,48 @@ VOC_CLASSES = (
 logger = logging.getLogger(__name__)
 
 
-def load_dataset(name: str, options: ReadOptions | Path | None = DEFAULTS, split: Split = "train") -> Dataset:
-    """A built-in split, a name registered in Detectron2's `DatasetCatalog`, or a path for `read_dataset`."""
-    images = options.images if isinstance(options, ReadOptions) else options
+def load_dataset(
+    name: str,
+    options: ReadOptions = DEFAULTS,
+    split: Literal["train", "val"] = "train",
+    untagged_ok: bool = False,
+) -> Dataset:
+    """A built-in split, a name registered in Detectron2's `DatasetCatalog`, or a path.
+
+    Where a path holds several splits, `split` picks the training or the held-out one, unless `options` name
+    another. With `untagged_ok`, a plain folder of photos gives a data set with no classes.
+    """
+    wanted = options.split or (HELD_OUT if split == "val" else split)
+    request = Request(**vars(replace(options, split=wanted)), untagged_ok=untagged_ok)
     root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()
     if voc := re.fullmatch(r"voc_(2007|2012)_(train|val|trainval|test)", name):
-        year, part = voc.groups()
-        split_list = _required(name, root / f"VOC{year}/ImageSets/Main/{part}.txt")
-        return with_classes(read_split_list(split_list, images), VOC_CLASSES)
-    if coco := re.fullmatch(r"coco_(20\d\d)_(train|val|minival|valminusminival)(_100)?", name):
-        year, part, subset = coco.groups("")
-        annotations = _required(name, root / f"coco/annotations/instances_{part}{year}{subset}.json")
-        folder = root / f"coco/{'train' if part == 'train' else 'val'}{year}"
-        return read_coco(annotations, images or _required(name, folder))
-    if _is_registered(name):
-        return _read_registered(name)
-    path = Path(name).expanduser()
-    if not path.exists():
+        annotations = _builtin_voc(name, root / f"VOC{voc[1]}/ImageSets/Main/{voc[2]}.txt", request)
+    elif coco := re.fullmatch(
+        r"coco_(20\d\d)_(train|val|minival|valminusminival|test|test-dev)(_100)?", name
+    ):
+        annotations = _builtin_coco(name, root / "coco", *coco.groups(""), request=request)
+    elif _is_registered(name):
+        annotations = _registered(name)
+        request = request.keeping(list(annotations.classes))  # Detectron2's own tools number them all
+    elif (path := Path(name).expanduser()).exists():
+        return read_dataset(path, request)[0]
+    else:
         raise InputError(
             f"{name}: no such file or folder, and no data set of that name. Give a path, a built-in name "
             "such as voc_2007_trainval or coco_2017_val, or a name registered in Detectron2's DatasetCatalog."
         )
-    return read_dataset(path, images, split)
+    dataset, _ = finish([annotations], request)
+    return with_classes(dataset, VOC_CLASSES) if voc else dataset
 
 
 def merge(datasets: Sequence[Dataset]) -> Dataset:
     """All the images, each file once, with all the classes. Boxes are kept if every data set has them."""
     if len(datasets) == 1:
         return datasets[0]
-    classes = sorted({class_name(name) for dataset in datasets for name in dataset.classes})
+    spellings: dict[str, str] = {}
+    for name in (name for dataset in datasets for name in dataset.classes):
+        spellings.setdefault(class_name(name), name)
+    classes = list(spellings.values())
     parts = [with_classes(dataset, classes) for dataset in datasets]
     images = [image for part in parts for image in part.images]
     first: dict[Path, int] = {}
@@ -69,7 +84,7 @@ def merge(datasets: Sequence[Dataset]) -> Dataset:
         [replace(images[k], name=names[path]) for path, k in first.items()],
         [objects[k] for k in first.values()] if len(objects) == len(images) else None,
         datasets[0].metric,
-        model_labelled=any(dataset.model_labelled for dataset in datasets),
+        model_labelled=sum(dataset.model_labelled for dataset in datasets),
     )
 
 
@@ -107,6 +122,24 @@ def _reindexed(objects: Objects, lookup: np.ndarray) -> Objects:
     return Objects(objects.boxes[known], classes[known], objects.difficult[known], objects.complete)
 
 
+def _builtin_voc(name: str, split_list: Path, request: Request) -> Annotations:
+    split_list = _required(name, split_list)
+    devkit, ids = split_list.parents[2], listed_ids(split_list)
+    # This split's answers are secret. The XML files that some of its photos have are for other tasks.
+    if name == "voc_2012_test" and not all((devkit / f"Annotations/{stem}.xml").exists() for stem in ids):
+        return Annotations(split_list, [Entry([f"{stem}.jpg"]) for stem in ids], images=devkit / "JPEGImages")
+    return read_split_list(split_list, request)
+
+
+def _builtin_coco(name: str, root: Path, year: str, part: str, subset: str, request: Request) -> Annotations:
+    is_test = part.startswith("test")
+    file = root / f"annotations/{'image_info' if is_test else 'instances'}_{part}{year}{subset}.json"
+    annotations = read_json(_required(name, file), request)
+    folder = root / f"{'test' if is_test else 'train' if part == 'train' else 'val'}{year}"
+    annotations.images = request.images or _required(name, folder)
+    return annotations
+
+
 def _required(name: str, path: Path) -> Path:
     if not path.exists():
         raise InputError(
@@ -123,7 +156,7 @@ def _is_registered(name: str) -> bool:
     return name in sys.modules["detectron2.data"].DatasetCatalog
 
 
-def _read_registered(name: str) -> Dataset:
+def _registered(name: str) -> Annotations:
     from detectron2.data import DatasetCatalog, MetadataCatalog
 
     try:
@@ -133,18 +166,20 @@ def _read_registered(name: str) -> Dataset:
     metadata = MetadataCatalog.get(name)  # after loading, which is when COCO's loader fills it
     if not (classes := metadata.get("thing_classes")):
         raise InputError(f"{name}: name its classes with MetadataCatalog.get({name!r}).thing_classes = [...]")
-    paths = [absolute(Path(record["file_name"])) for record in records]
     entries = [
         Entry(
+            [Path(record["file_name"]).name],
             [_label(name, annotation, classes) for annotation in record.get("annotations", [])],
+            stated_size(record.get("width"), record.get("height")),
             source_id=record.get("image_id"),
+            path=absolute(Path(record["file_name"])),
         )
         for record in records
     ]
     metric: Metric = "coco" if metadata.get("evaluator_type") == "coco" else "voc"
     source_ids = metadata.get("thing_dataset_id_to_contiguous_id") or {k: k for k in range(len(classes))}
     ids = {classes[k]: number for number, k in source_ids.items()}
-    return assemble(name, [(path.name, path) for path in paths], entries, classes, metric, ids)
+    return Annotations(name, entries, classes=classes, keeps_order=True, category_ids=ids, metric=metric)
 
 
 def _label(name: str, annotation: dict, classes: Sequence[str]) -> Label:

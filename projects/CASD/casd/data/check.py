@@ -38,6 +38,10 @@ def warnings(dataset: Dataset) -> list[str]:
     if not any(members.values()):
         return ["No image has a tag, so there is nothing to learn."]
     found = []
+    if dataset.model_labelled:
+        found.append(
+            f"The boxes of {dataset.model_labelled:,} images are model-labelled: a detector drew them."
+        )
     if everywhere := [name for name in members if len(members[name]) == len(dataset.images)]:
         found.append(
             f"On every image: {listing(everywhere)}. Tags alone cannot tell such a class from the "
@@ -51,7 +55,7 @@ def warnings(dataset: Dataset) -> list[str]:
         found.append(
             f"Always together: {listing(names)}. Tags cannot tell these apart; add images with only one."
         )
-    for names in _groups({name: re.sub(r"[-_ .'!?]|s$", "", name) for name in members}):
+    for names in _groups({name: re.sub(r"[-_ .'!?]|s$", "", name.lower()) for name in members}):
         found.append(f"Spelt alike, but read as different classes: {listing(names)}.")
     if all(image.tags for image in dataset.images):
         found.append(

@@ -42,7 +42,7 @@ class Dataset:
     objects: list[Objects] | None = None  # one for each image, or None where there are only tags
     metric: Metric = "voc"
     category_ids: list[SourceId | None] | None = None  # the source's id for each class that it has
-    model_labelled: bool = False  # the boxes are a detector's, as `casd label` exported them
+    model_labelled: int = 0  # how many of the images have boxes that are still as a detector drew them
 
     def subset(self, rows: Sequence[int]) -> Self:
         objects = self.objects and [self.objects[row] for row in rows]

@@ -4,21 +4,23 @@ import io
 import os
 import struct
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import numpy as np
+import pillow_heif
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
+from casd.data.walk import own_outputs_aside, walk
 from casd.errors import InputError, listing
 from casd.limits import MAX_PIXELS
 
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
-# HEIC and AVIF cannot be decoded. They count as images so that they are named, not passed over in silence.
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"}
-    | {".heic", ".heif", ".avif"}
+    | {".heic", ".heif", ".hif", ".avif"}
 )
 _TURN_FOR_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -32,6 +34,7 @@ _TURN_FOR_ORIENTATION = {
 _SIDEWAYS = (5, 6, 7, 8)
 _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
+pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 # Pillow's own limit is below a phone's largest photos. It only warns up to twice this; `_opened` refuses.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -43,7 +46,7 @@ def image_size(path: Path) -> tuple[int, int]:
         return _turned(image.size, _orientation(image))
 
 
-def read_image(path: Path, at_least: tuple[int, int] | None = None) -> Image.Image:
+def read_image(path: Path | IO[bytes], at_least: tuple[int, int] | None = None) -> Image.Image:
     """The upright RGB picture.
 
     Given the upright width and height that the caller needs, a large JPEG is decoded at a half, a quarter or
@@ -74,6 +77,11 @@ def checked_size(path: Path) -> tuple[int, int]:
         return size
 
 
+def is_sideways(path: Path) -> bool:
+    with _opened(path) as image:
+        return _orientation(image) in _SIDEWAYS
+
+
 def upright_boxes(boxes: np.ndarray, path: Path) -> np.ndarray:
     """Move boxes that were drawn on the stored pixels of a photo taken sideways onto the upright photo."""
     with _opened(path) as image:
@@ -86,7 +94,11 @@ def upright_boxes(boxes: np.ndarray, path: Path) -> np.ndarray:
     return np.stack([left, top, right, bottom], axis=1)
 
 
-def find_images(paths: Sequence[Path]) -> list[tuple[str, Path]]:
+def is_image(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in SUFFIXES
+
+
+def find_images(paths: Sequence[Path], wanted: Callable[[str], bool] = is_image) -> list[tuple[str, Path]]:
     """The given files and the images below the given folders, each once, under a unique relative name."""
     if missing := [path for path in paths if not path.exists()]:
         raise InputError(f"No such file or folder: {listing(missing)}")
@@ -94,7 +106,8 @@ def find_images(paths: Sequence[Path]) -> list[tuple[str, Path]]:
     for given in paths:
         path = absolute(given)
         if path.is_dir():
-            names |= {path / name: name for name in files_below(path) if is_image(name)}
+            found = list(filter(wanted, files_below(path))) or filter(wanted, walk(path).files)
+            names |= {path / name: name for name in found}
         else:
             names[path] = path.name
     if not names:
@@ -110,37 +123,18 @@ def unique_names(names: dict[Path, str]) -> dict[Path, str]:
     return {path: path.relative_to(shared_folder).as_posix() for path in names}
 
 
-def is_image(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in SUFFIXES
-
-
-def is_hidden(name: str) -> bool:
-    """Whether a file or folder is one that systems leave among photos, such as `._a.jpg`."""
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
-
-
 def absolute(path: Path) -> Path:
     """The path without "..". Links keep their own names, which `Path.resolve` would replace."""
     return Path(os.path.normpath(path.absolute()))
 
 
-def files_below(folder: Path, depth: int = 32, _ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
-    """Relative names of the visible files, in order. Links are followed unless they loop."""
-    real = folder.resolve()
-    if len(_ancestors) > depth or real in _ancestors or not os.access(folder, os.R_OK | os.X_OK):
-        return
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if is_hidden(entry.name):
-            continue
-        if os.path.isdir(entry):  # noqa: PTH112 - the others raise on a link that may not be followed
-            below = files_below(folder / entry.name, depth, (*_ancestors, real))
-            yield from (f"{entry.name}/{name}" for name in below)
-        else:
-            yield entry.name
+def files_below(folder: Path, depth: int = 32) -> list[str]:
+    """Relative names of the visible files, in order, without what the product itself wrote there."""
+    return own_outputs_aside(folder, walk(folder, depth), is_image)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path | IO[bytes]) -> Iterator[Image.Image]:
     try:
         with Image.open(path, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
@@ -150,7 +144,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise InputError(f"{path}: more than the limit of {MAX_PIXELS:,} pixels; scale it down") from None
     except UnidentifiedImageError:
         raise InputError(f"{path}: damaged, or not in a readable format ({', '.join(FORMATS)})") from None
-    except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error) as error:
         raise InputError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error})") from None
 
 
@@ -170,9 +164,9 @@ def _turned(size: tuple[int, int], orientation: int) -> tuple[int, int]:
 
 def _as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow's conversion would clip these at 255
-        values = np.asarray(image, np.float32)
-        white = max(1.0 if image.mode == "F" else 65535.0, float(values.max()))
-        image = Image.fromarray((values * (255 / white)).clip(0).round().astype(np.uint8))
+        image = _visible(np.asarray(image, np.float32), white=1.0 if image.mode == "F" else 65535.0)
+    elif (values := _deep_colours(image)) is not None:
+        image = _visible(values, white=65535.0)
     elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         try:
             to_srgb = ImageCms.buildTransform(
@@ -184,3 +178,32 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     elif image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _deep_colours(image: Image.Image) -> np.ndarray | None:
+    """The values of a colour file with 16 bits a channel, of which Pillow keeps only the top 8."""
+    tiles = getattr(image, "tile", None)
+    if not tiles or "RGB;16" not in str(tiles[0].args) or image.format not in ("PNG", "TIFF"):
+        return None
+    import cv2  # slow to import, and seldom needed
+
+    file = image.fp  # type: ignore[attr-defined]
+    file.seek(0)
+    values = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+    return None if values is None else values[..., 2::-1].astype(np.float32)
+
+
+def _visible(values: np.ndarray, white: float) -> Image.Image:
+    """Scale to 8 bits. Values that use little of their range, like 12-bit and thermal ones, are stretched."""
+    sample = values.ravel()[:: values.size // 1_000_000 * 6 + 1]
+    sample = sample[np.isfinite(sample)]
+    low, high = 0.0, white
+    if sample.size and sample.min() < sample.max():
+        darkest, brightest = np.percentile(sample, [0.1, 99.9])  # sensors have dead and hot pixels
+        if darkest == brightest:
+            darkest, brightest = sample.min(), sample.max()
+        fits = darkest >= 0 and white / 4 < brightest <= white and brightest - darkest > white / 16
+        if not fits:
+            low, high = darkest, brightest
+    scaled = np.nan_to_num((values - low) * (255 / (high - low)))
+    return Image.fromarray(scaled.clip(0, 255).round().astype(np.uint8))

@@ -19,7 +19,10 @@ class ReadOptions:
     encoding: str = ""
     image_column: str = ""
     tag_columns: tuple[str, ...] = ()
+    ignore_columns: tuple[str, ...] = ()
     tag_separator: str = ""
+    min_confidence: float = 0.0
+    class_level: int = 0
     keep_classes: tuple[str, ...] = ()
     unlabelled_as_negatives: bool = False
 
@@ -69,6 +72,21 @@ def add_read_options(parser: ArgumentParser) -> None:
         "--tag-separator", metavar="TEXT", help="what divides the tags in a cell: `space`, `none` or any text"
     )
     add(
+        "--ignore-column",
+        dest="ignore_columns",
+        action="append",
+        metavar="NAME",
+        help="a column to pass over; may be repeated",
+    )
+    add("--min-confidence", type=float, metavar="C", help="the least confidence at which a row is a tag")
+    add(
+        "--class-level",
+        type=int,
+        choices=range(1, 5),
+        metavar="N",
+        help="take the tags from the folders N deep, and pass over annotation files",
+    )
+    add(
         "--keep-class",
         dest="keep_classes",
         action="append",
@@ -78,5 +96,5 @@ def add_read_options(parser: ArgumentParser) -> None:
     add(
         "--unlabelled-as-negatives",
         action="store_true",
-        help="read photos that the annotations do not mention as showing none of the classes",
+        help="read photos that nobody has labelled as showing none of the classes",
     )

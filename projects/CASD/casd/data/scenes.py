@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from casd.files import atomic_write, write_text
+from casd.files import OutputFolder
+from casd.own_outputs import SCENES
 
 WIDTH, HEIGHT = 320, 240
 CANVAS = 200  # an object is drawn this large, then turned and shrunk
@@ -64,11 +65,12 @@ CLASSES = list(DRAWINGS)
 
 def generate_scenes(folder: Path, count: int, seed: int) -> Path:
     """Write `count` JPEGs and their COCO annotations into `folder`, and return the annotation file."""
+    out = OutputFolder(folder, kind=SCENES)
     images, annotations = [], []
     for number in range(1, count + 1):
         scene, objects = _scene(np.random.default_rng([seed, number]))
         name = f"scene_{number:04}.jpg"
-        with atomic_write(folder / name) as file:
+        with out.write(name) as file:
             scene.save(file, "JPEG", quality=90)
         images.append({"id": number, "file_name": name, "width": WIDTH, "height": HEIGHT})
         annotations += [
@@ -81,9 +83,8 @@ def generate_scenes(folder: Path, count: int, seed: int) -> Path:
         "categories": [{"id": number, "name": name} for number, name in enumerate(CLASSES, start=1)],
         "annotations": [{"id": number, **each} for number, each in enumerate(annotations, start=1)],
     }
-    path = folder / "annotations.json"
-    write_text(path, json.dumps(coco))
-    return path
+    out.write_text("annotations.json", json.dumps(coco))
+    return folder / "annotations.json"
 
 
 def _scene(rng: np.random.Generator) -> tuple[Image.Image, list[tuple[int, list[int]]]]:

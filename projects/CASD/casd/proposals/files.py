@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.io
 
-from casd.data.dataset import TaggedImage
+from casd.data.dataset import SourceId, TaggedImage
 from casd.errors import InputError, listing
 from casd.files import atomic_write
 from casd.limits import MAX_PROPOSALS
 from casd.progress import progress
 
-Proposals = tuple[np.ndarray, np.ndarray | None]  # boxes (n, 4) and scores (n,), both float32
+ScoredBoxes = tuple[np.ndarray, np.ndarray | None]  # boxes (n, 4) and scores (n,), both float32
 
 
 class _Coordinates(NamedTuple):
@@ -27,47 +27,38 @@ class _Coordinates(NamedTuple):
     has_sizes: bool = False  # in place of x2 and y2
 
 
+_OVERHANG = 2  # pixels by which a box may leave its photo through another way of counting them
 _MATLAB = _Coordinates(columns=(1, 0, 3, 2), offset=(-1, -1, 0, 0))
 _DETECTRON1 = _Coordinates(offset=(0, 0, 1, 1))
 _BOX_MODES = {0: _Coordinates(), 1: _Coordinates(has_sizes=True)}  # XYXY_ABS and XYWH_ABS
 
 
-def read_proposals(path: Path, images: Sequence[TaggedImage]) -> list[Proposals]:
+def read_proposals(path: Path, images: Sequence[TaggedImage]) -> list[ScoredBoxes]:
     """Each image's boxes, best first, without duplicates or empty boxes, and their scores if it has any."""
     if not path.exists():
         raise InputError(f"{path}: no such proposal file or folder")
     try:
-        if path.is_dir():
-            return _read_mcg(path, images)
-        content = _load(path)
-        boxes, scores = (
-            _cells(content["boxes"]),
-            _cells(_first(content, "objectness_logits", "scores", "boxScores")),
-        )
-        ids = _cells(_first(content, "ids", "indexes", "images"))
-        if any(len(column) not in (0, len(boxes)) for column in (ids, scores)):
-            raise ValueError(f"it has boxes for {len(boxes)} images, {len(ids)} ids and {len(scores)} scores")
-        if not ids and len(boxes) != len(images):
-            raise ValueError(f"it names no images, and has boxes for {len(boxes)} in place of {len(images)}")
-        rows = _rows(ids, images) if ids else range(len(images))
-        coordinates = _coordinates(path, content)
-        return [
-            _cleaned(boxes[row], scores[row] if scores else None, coordinates, image)
-            for row, image in zip(progress(rows, "Reading proposals"), images, strict=True)
-        ]
+        proposals = _read_mcg(path, images) if path.is_dir() else _read_file(path, images)
+        _check_order(proposals, images)
     except (ValueError, TypeError) as error:
         raise InputError(f"{path}: {error}") from None
+    return proposals
 
 
-def write_proposals(path: Path, images: Sequence[TaggedImage], proposals: Sequence[Proposals]) -> None:
-    """Write Detectron2's layout. Boxes with no scores get falling ones, so that readers keep their order."""
+def write_proposals(path: Path, images: Sequence[TaggedImage], proposals: Sequence[ScoredBoxes]) -> None:
+    """Write Detectron2's layout, under the ids that it would look for.
+
+    Detectron2 sorts by score, so boxes that have none get their ranks. `read_proposals` takes those for none.
+    """
     names = [image.name for image in images]
     stems = [_without_suffix(name) for name in names]  # Detectron2's ids for VOC
+    own_ids = stems if len({*stems, *names}) == 2 * len(names) else names
     content = {
-        "ids": stems if len({*stems, *names}) == 2 * len(names) else names,
+        "ids": _source_ids(images) or own_ids,
+        "file_names": names,  # which still match when the same photos are listed in another form
         "boxes": [np.asarray(boxes, np.float32) for boxes, _ in proposals],
         "objectness_logits": [
-            np.asarray(-np.arange(len(boxes)) if scores is None else scores, np.float32)
+            np.asarray(_ranks(len(boxes)) if scores is None else scores, np.float32)
             for boxes, scores in proposals
         ],
     }
@@ -75,9 +66,66 @@ def write_proposals(path: Path, images: Sequence[TaggedImage], proposals: Sequen
         pickle.dump(content, file, protocol=4)
 
 
-def _read_mcg(folder: Path, images: Sequence[TaggedImage]) -> list[Proposals]:
+def _read_file(path: Path, images: Sequence[TaggedImage]) -> list[ScoredBoxes]:
+    content = _load(path)
+    boxes = _cells(content["boxes"])
+    scores = _cells(_first(content, "objectness_logits", "scores", "boxScores"))
+    ids = _cells(_first(content, "ids", "indexes", "images"))
+    if any(len(column) not in (0, len(boxes)) for column in (ids, scores)):
+        raise ValueError(f"it has boxes for {len(boxes)} images, {len(ids)} ids and {len(scores)} scores")
+    if not ids and len(boxes) != len(images):
+        raise ValueError(f"it names no images, and has boxes for {len(boxes)} in place of {len(images)}")
+    scores = [None if _are_ranks(one) else one for one in scores] or [None] * len(boxes)
+
+    if not ids:
+        rows = list(range(len(images)))
+    elif names := _cells(_first(content, "file_names")):
+        rows = _rows([_by_name(names, images), _by_name(_shortened(names), images)], names, images)
+    else:
+        matchings = [_by_source_id(ids, images), _by_name(ids, images)]
+        # MATLAB files name their images. So do format 1's own, which have ranks under ids that are text.
+        has_names = _is_matlab(path) or ("objectness_logits" in content and _is_format_1(ids, scores))
+        rows = _rows(matchings[::-1] if has_names else matchings, ids, images)
+    coordinates = _coordinates(path, content)
+    return [
+        _cleaned(boxes[row], scores[row], coordinates, image)
+        for row, image in zip(progress(rows, "Reading proposals"), images, strict=True)
+    ]
+
+
+def _ranks(count: int) -> np.ndarray:
+    return -np.arange(count)
+
+
+def _are_ranks(scores: Any) -> bool:
+    scores = np.ravel(scores)
+    return len(scores) > 0 and np.array_equal(scores, _ranks(len(scores)))
+
+
+def _is_format_1(ids: Sequence[Any], scores: Sequence[Any]) -> bool:
+    return all(isinstance(key, str) for key in ids) and all(one is None or not np.size(one) for one in scores)
+
+
+def _check_order(proposals: Sequence[ScoredBoxes], images: Sequence[TaggedImage]) -> None:
+    """Refuse boxes that leave their photos, but would fit with x and y exchanged."""
+    outside = outside_if_swapped = total = 0
+    for (boxes, _), image in zip(proposals, images, strict=True):
+        limits = np.array([image.width, image.height]) + _OVERHANG
+        outside += (boxes[:, 2:] > limits).any(axis=1).sum()
+        outside_if_swapped += (boxes[:, 2:] > limits[::-1]).any(axis=1).sum()
+        total += len(boxes)
+    if outside > 0.02 * total and 10 * outside_if_swapped < outside:
+        raise ValueError(
+            f"{outside:,} of {total:,} boxes leave their photos, and would fit with x and y exchanged. A "
+            ".mat file must have the order y1, x1, y2, x2 and a .pkl file x1, y1, x2, y2; this one likely "
+            "has the other."
+        )
+
+
+def _read_mcg(folder: Path, images: Sequence[TaggedImage]) -> list[ScoredBoxes]:
     files = sorted(folder.glob("*.mat"))
-    rows = _rows([file.stem for file in files], images)
+    stems = [file.stem for file in files]
+    rows = _rows([_by_name(stems, images), _by_source_id(stems, images)], stems, images)
     contents = (_load(files[row]) for row in progress(rows, "Reading proposals"))
     return [
         _cleaned(content["boxes"], content.get("scores"), _MATLAB, image)
@@ -129,22 +177,44 @@ def _coordinates(path: Path, content: Mapping[str, Any]) -> _Coordinates:
     return _BOX_MODES[mode]
 
 
-def _rows(ids: Sequence[Any], images: Sequence[TaggedImage]) -> list[int]:
-    """Where each image stands among a file's ids."""
-    keys = [np.asarray(image_id).item() for image_id in ids]
-    keys = [key.decode() if isinstance(key, bytes) else str(key).strip() for key in keys]
-    position = {key: row for row, key in enumerate(keys)}
+def _rows(matchings: list[list[int | None]], ids: Sequence[Any], images: Sequence[TaggedImage]) -> list[int]:
+    """Where each image stands among a file's ids, by the first of the matchings that lacks the fewest."""
+    rows = min(matchings, key=lambda matching: matching.count(None))
     owners: dict[int, str] = {}
-    missing = []
-    for image in images:
-        row = next((position[key] for key in _possible_ids(image.name) if key in position), None)
-        if row is None:
-            missing.append(image.name)
-        elif owners.setdefault(row, image.name) != image.name:
-            raise ValueError(f"the id {keys[row]} fits both {owners[row]} and {image.name}")
-    if missing:
+    for image, row in zip(images, rows, strict=True):
+        if row is not None and owners.setdefault(row, image.name) != image.name:
+            raise ValueError(f"the id {_key(ids[row])} fits both {owners[row]} and {image.name}")
+    if missing := [image.name for image, row in zip(images, rows, strict=True) if row is None]:
+        keys = list(map(_key, ids))
         raise ValueError(f"has no proposals for {listing(missing)}; its ids are {listing(keys, 3) or 'none'}")
     return list(owners)
+
+
+def _by_source_id(ids: Sequence[Any], images: Sequence[TaggedImage]) -> list[int | None]:
+    """As Detectron2 matches them."""
+    position = {_key(image_id): row for row, image_id in enumerate(ids)}
+    return [position.get(_key(image_id)) for image_id in _source_ids(images)] or [None] * len(images)
+
+
+def _by_name(ids: Sequence[Any], images: Sequence[TaggedImage]) -> list[int | None]:
+    position = {_key(image_id): row for row, image_id in enumerate(ids)}
+    return [
+        next((position[key] for key in _possible_ids(image.name) if key in position), None)
+        for image in images
+    ]
+
+
+def _source_ids(images: Sequence[TaggedImage]) -> list[SourceId]:
+    """Empty unless each image has one of its own."""
+    ids = [image.source_id for image in images if image.source_id is not None]
+    return ids if len(set(ids)) == len(images) else []
+
+
+def _key(image_id: Any) -> str:
+    value = np.asarray(image_id).item()
+    if isinstance(value, float) and value.is_integer():  # as MATLAB keeps numbers
+        value = int(value)
+    return value.decode() if isinstance(value, bytes) else str(value).strip()
 
 
 def _possible_ids(name: str) -> list[str]:
@@ -154,11 +224,18 @@ def _possible_ids(name: str) -> list[str]:
     return [name, _without_suffix(name), file.name, file.stem, *([str(int(number[1]))] if number else [])]
 
 
+def _shortened(names: Sequence[str]) -> list[str]:
+    """For data that names the same photos from another folder. Namesakes match nothing."""
+    stems = [PurePosixPath(name).stem for name in names]
+    uses = Counter(stems)
+    return [stem if uses[stem] == 1 else "" for stem in stems]
+
+
 def _without_suffix(name: str) -> str:
     return name.removesuffix(PurePosixPath(name).suffix)
 
 
-def _cleaned(boxes: Any, scores: Any, coordinates: _Coordinates, image: TaggedImage) -> Proposals:
+def _cleaned(boxes: Any, scores: Any, coordinates: _Coordinates, image: TaggedImage) -> ScoredBoxes:
     boxes = np.atleast_2d(np.asarray(boxes, np.float32))  # before any sum, which would wrap in 16 bits
     if boxes.size and boxes.shape[1:] != (4,):
         raise ValueError(f"the boxes of {image.name} have the shape {boxes.shape}, not N x 4")

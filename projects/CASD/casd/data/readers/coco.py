@@ -1,43 +1,77 @@
 """COCO JSON, with or without boxes."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-from casd.data.dataset import Dataset
-from casd.data.readers.entries import Entry, Label, assemble, numbers
-from casd.data.readers.locate import locate
-from casd.data.readers.text import read_bytes
-from casd.errors import InputError, listing
+from casd.data.readers.entries import Annotations, Entry, Label, numbers, stated_size
+from casd.data.readers.provenance import MODEL_LABELLED
+from casd.data.readers.shapes import around
+from casd.data.readers.splits import split_named
+from casd.errors import listing
+
+Item = dict[str, Any]
 
 
-def is_coco(path: Path) -> bool:
-    """By a key, not by parsing, so that a broken file is reported and not passed over."""
-    return b'"file_name"' in read_bytes(path).replace(b"\0", b"")
+def read_coco(path: Path, content: Item) -> Annotations:
+    categories, images = _by_id(content["categories"], "categories"), _by_id(content["images"], "images")
+    annotations = content.get("annotations") or []
+    for key, known in ("image_id", images), ("category_id", categories):
+        if unknown := sorted({_id(annotation[key]) for annotation in annotations} - known.keys()):
+            raise ValueError(f"annotations have a {key} that is not listed: {listing(unknown)}")
 
+    names = {
+        key: "" if category["name"] is None else str(category["name"]) for key, category in categories.items()
+    }
+    by_model = _is_ours(content, annotations)
+    entries = {key: _entry(image, by_model) for key, image in images.items()}
+    for annotation in annotations:
+        entry = entries[_id(annotation["image_id"])]
+        is_crowd = annotation.get("iscrowd") in (1, "1")
+        entry.labels.append(Label(names[_id(annotation["category_id"])], _box(annotation), is_crowd))
+        entry.by_model &= "score" in annotation
 
-def read_coco(path: Path, images: Path | None = None) -> Dataset:
-    try:
-        content = json.loads(read_bytes(path))
-        categories = _by_id(content["categories"], "categories")
-        listed = _by_id(content["images"], "images")
-        entries = _entries(listed, categories, content.get("annotations") or [])
-        spellings = [[str(image["file_name"])] for image in listed.values()]
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: the encoding is not UTF-8; save it as UTF-8") from None
-    except KeyError as key:
-        raise InputError(f"{path}: not valid COCO JSON: the key {key} is missing") from None
-    except (ValueError, TypeError, AttributeError, RecursionError, OverflowError) as error:
-        raise InputError(f"{path}: not valid COCO JSON: {error}") from None
+    used = {_id(annotation["category_id"]) for annotation in annotations}
     # Roboflow lists the project itself as a category, the parent of the real ones.
-    parents = {str(category.get("supercategory")) for category in categories.values()}
-    classes = {str(category["name"]) for category in categories.values()} - parents
-    ids = {str(category["name"]): category["id"] for category in categories.values()}
-    return assemble(path, locate(spellings, path, path.parent, images), entries, classes, "coco", ids)
+    parents = {(str(category.get("supercategory")), key) for key, category in categories.items()}
+    real = [
+        key
+        for key in sorted(categories, key=lambda key: (len(key), key) if key.isdecimal() else (0, ""))
+        if key in used or not _is_parent(key, names[key], parents)
+    ]
+    return Annotations(
+        path,
+        list(entries.values()),
+        path.parent,
+        classes=[names[key] for key in real],
+        keeps_order=True,
+        category_ids={names[key]: categories[key]["id"] for key in reversed(real)},
+        metric="coco",
+    )
 
 
-def _by_id(items: list[dict[str, Any]], kind: str) -> dict[str, dict[str, Any]]:
-    by_id: dict[str, dict[str, Any]] = {}
+def _is_parent(key: str, name: str, parents: set[tuple[str, str]]) -> bool:
+    return (name, key) not in parents and any(parent == name for parent, _ in parents)
+
+
+def _is_ours(content: Item, annotations: list[Item]) -> bool:
+    info = content.get("info")
+    if info == {}:  # format 1 left no mark
+        return bool(annotations) and all("score" in annotation for annotation in annotations)
+    return isinstance(info, dict) and info.get("contents") in (MODEL_LABELLED, "detections")
+
+
+def _entry(image: Item, by_model: bool) -> Entry:
+    return Entry(
+        [str(image["file_name"])],
+        stated_size=stated_size(image.get("width"), image.get("height")),
+        source_id=image["id"],
+        split=split_named(str(image.get("split") or image.get("subset"))),
+        by_model=by_model,
+    )
+
+
+def _by_id(items: list[Item], kind: str) -> dict[str, Item]:
+    by_id: dict[str, Item] = {}
     for item in items:
         if by_id.setdefault(_id(item["id"]), item) != item:
             raise ValueError(f"two {kind} have the id {item['id']}")
@@ -49,23 +83,10 @@ def _id(value: object) -> str:
     return str(value).removesuffix(".0")
 
 
-def _entries(images: dict[str, dict], categories: dict[str, dict], annotations: list[dict]) -> list[Entry]:
-    for key, known in ("image_id", images), ("category_id", categories):
-        if unknown := sorted({_id(annotation[key]) for annotation in annotations} - known.keys()):
-            raise ValueError(f"annotations have a {key} that is not listed: {listing(unknown)}")
-    names = {key: str(category["name"] or "") for key, category in categories.items()}
-    entries = {
-        key: Entry([], (image.get("width", 0), image.get("height", 0)), source_id=image["id"])
-        for key, image in images.items()
-    }
-    for annotation in annotations:
-        name = names[_id(annotation["category_id"])]
-        label = Label(name, _box(annotation), difficult=annotation.get("iscrowd") in (1, "1"))
-        entries[_id(annotation["image_id"])].labels.append(label)
-    return list(entries.values())
-
-
-def _box(annotation: dict[str, Any]) -> list[float] | None:
+def _box(annotation: Item) -> list[float] | None:
+    outlines = annotation.get("segmentation")
+    if not annotation.get("bbox") and isinstance(outlines, list) and any(outlines):
+        return around(numbers(value for outline in outlines for value in outline))
     try:
         x, y, width, height = numbers(annotation.get("bbox") or [0, 0, 0, 0])
     except (ValueError, TypeError):

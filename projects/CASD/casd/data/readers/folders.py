@@ -1,21 +1,86 @@
 """A folder for each class."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from casd.data.dataset import Dataset
-from casd.data.readers.entries import Entry, Label, assemble
-from casd.errors import InputError
+from casd.cache import content_key
+from casd.data.readers.entries import Annotations, Entry, Label, Request, class_name
+from casd.data.readers.splits import split_named, splits_of_paths
+from casd.errors import InputError, listing
 
-_NOT_CLASSES = {"images", "img", "imgs", "photos", "pictures", "jpegimages"}
+_NOT_CLASSES = {"images", "image", "img", "imgs", "photos", "pictures", "jpegimages", "dcim"}
 
 
-def read_class_folders(root: Path, names: list[str]) -> Dataset:
-    """Tag each of the images named below `root` with its top folder. Those in `root` itself have no tag."""
-    folders = [name.split("/")[:-1][:1] for name in names]
-    if all(folder.lower() in _NOT_CLASSES for top in folders for folder in top):
-        raise InputError(
-            f"{root}: found {len(names)} images but no tags. Add a CSV table with the columns image and "
-            "tags, a folder for each class, COCO JSON, VOC XML or YOLO's data.yaml."
+def read_class_folders(root: Path, names: Sequence[str], request: Request) -> Annotations:
+    """Tag each image named below `root` with its folder. Those above the class folders have no tag."""
+    below_class = [name.partition("/")[2] for name in names]  # cat/train/a.jpg
+    splits = splits_of_paths(below_class)
+    if len(set(splits)) < 2:
+        splits = [None] * len(names)
+    folders = [name.split("/")[:-1] for name in names]
+    level = request.class_level or 1
+    entries = [
+        Entry([name], [Label(folder) for folder in path[level - 1 : level]], split=split, path=root / name)
+        for name, path, split in zip(names, folders, splits, strict=True)
+    ]
+    if doubt := _doubt(folders, request):
+        if not request.untagged_ok:
+            raise InputError(f"{root}: {doubt}")
+        return Annotations(root, [Entry([name], path=root / name) for name in names])
+    _join_copies(entries)
+    return Annotations(root, entries)
+
+
+def has_class_folders(names: Sequence[str]) -> bool:
+    folders = {class_name(name.split("/")[-2]) for name in names if "/" in name}
+    return len({folder for folder in folders - _NOT_CLASSES if not split_named(folder)}) > 1
+
+
+def _doubt(folders: list[list[str]], request: Request) -> str | None:
+    """Why the folders cannot be taken for classes."""
+    level = request.class_level or 1
+    tops = {path[level - 1] for path in folders if len(path) >= level}
+    kept = set(map(class_name, request.keep_classes))
+    containers = {top for top in tops if class_name(top) in _NOT_CLASSES - kept}
+    only_splits = all(map(split_named, tops)) and len(tops) > 1
+    if not tops or (not request.class_level and (containers == tops or only_splits)):
+        return (
+            f"found {len(folders)} images but no tags. Add a table with the columns image and tags, a folder "
+            "for each class, COCO JSON, VOC XML or YOLO labels with their class names."
         )
-    entries = [Entry([Label(folder) for folder in top]) for top in folders]
-    return assemble(root, [(name, root / name) for name in names], entries)
+    if request.class_level:
+        return None
+    if containers:
+        return (
+            f"{listing(sorted(containers))} does not sound like a class, so {listing(sorted(tops))} may not "
+            "be class folders. If they are, give --class-level 1."
+        )
+    inner = {path[1] for path in folders if len(path) > 1 and path[1] != path[0] and not split_named(path[1])}
+    inner = {name for name in inner if class_name(name) not in _NOT_CLASSES}
+    if len(inner) > 1 and not any(len(path) == 1 for path in folders):
+        return (
+            f"the classes may be {listing(sorted(tops), 4)} (give --class-level 1) or "
+            f"{listing(sorted(inner), 4)} (give --class-level 2)."
+        )
+    return None
+
+
+def _join_copies(entries: list[Entry]) -> None:
+    """Point the copies of a photo that lies in several class folders at one file, which gets all the tags."""
+    by_size, by_content = defaultdict(list), defaultdict(list)
+    for entry in entries:
+        with suppress(OSError):  # an unreadable file is reported with the others
+            by_size[entry.path and entry.path.stat().st_size, entry.split].append(entry)
+    for alike in filter(_differ_in_tags, by_size.values()):
+        for entry in alike:
+            with suppress(OSError):
+                by_content[entry.path and content_key(entry.path), entry.split].append(entry)
+    for first, *copies in filter(_differ_in_tags, by_content.values()):
+        for copy in copies:
+            copy.path = first.path
+
+
+def _differ_in_tags(entries: list[Entry]) -> bool:
+    return any(entry.labels != entries[0].labels for entry in entries)

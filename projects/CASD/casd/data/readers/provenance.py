@@ -2,11 +2,28 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
-from casd.data.dataset import Detections, TaggedImage
+import numpy as np
+
+from casd.data.dataset import Dataset, Detections, Objects, TaggedImage
+from casd.data.readers.entries import Annotations, class_name
+from casd.data.readers.text import parsing, read_text
 
 MODEL_LABELLED = "model-labelled"
 RECORD_FILE = "review/model_labels.json"
+_FORMAT_1_MARK = "review/least_certain.csv"
+_EXPORT_DEPTH = 3  # of ImageSets/Main/train.txt
+_SAME_WITHIN = 0.25  # pixels: exports have whole ones, and formats round them
+
+Boxes = list[tuple[str, float, float, float, float]]
+
+
+class Provenance(NamedTuple):
+    as_model_drew: int = 0  # photos
+    untouched: bool = False  # it is a whole export, and nobody has changed it
+    is_export: bool = False
 
 
 def record_text(classes: Sequence[str], labels: Mapping[str, tuple[TaggedImage, Detections]]) -> str:
@@ -16,3 +33,42 @@ def record_text(classes: Sequence[str], labels: Mapping[str, tuple[TaggedImage, 
         for name, (_, found) in labels.items()
     }
     return json.dumps({"contents": MODEL_LABELLED, "boxes": boxes}) + "\n"
+
+
+def provenance(annotations: Annotations, dataset: Dataset) -> Provenance:
+    """By the export's record where there is one, and otherwise by the marks in its files."""
+    source = Path(annotations.source)
+    for folder in [source, *source.parents[:_EXPORT_DEPTH]]:
+        if (folder / RECORD_FILE).is_file() and (found := _by_record(folder, dataset)):
+            return found
+        if (folder / _FORMAT_1_MARK).is_file() and not (folder / RECORD_FILE).exists() and dataset.objects:
+            exported = (folder / "images", folder / "JPEGImages")
+            if annotations.metric != "coco" and any(map(dataset.images[0].path.is_relative_to, exported)):
+                return Provenance(len(dataset.images), untouched=True, is_export=True)
+    marked = len({entry.path for entry in annotations.entries if entry.by_model})
+    return Provenance(marked, marked == len(dataset.images), is_export=marked > 0)
+
+
+def _by_record(export: Path, dataset: Dataset) -> Provenance | None:
+    with parsing(export / RECORD_FILE, "JSON"):
+        record = {
+            export / name: boxes
+            for name, boxes in json.loads(read_text(export / RECORD_FILE))["boxes"].items()
+        }
+        same = [
+            _are_same(record[image.path], dataset.objects[row] if dataset.objects else None, dataset.classes)
+            for row, image in enumerate(dataset.images)
+            if image.path in record
+        ]
+    return Provenance(sum(same), sum(same) == len(record) > 0, is_export=True) if same or not record else None
+
+
+def _are_same(recorded: Boxes, objects: Objects | None, classes: Sequence[str]) -> bool:
+    """Whatever their order."""
+    if objects is None or not recorded or len(recorded) != len(objects.boxes):
+        return not recorded and (objects is None or not len(objects.boxes))
+    names = np.array([class_name(classes[k]) for k in objects.classes])
+    same_class = np.array([class_name(name) for name, *_ in recorded])[:, None] == names
+    distances = abs(np.array([box for _, *box in recorded])[:, None] - objects.boxes).max(axis=2)
+    pairs = same_class & (distances <= _SAME_WITHIN)
+    return bool(pairs.any(axis=0).all() and pairs.any(axis=1).all())

@@ -2,79 +2,67 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path, PureWindowsPath
-from xml.etree.ElementTree import Element, ParseError
+from pathlib import Path
+from xml.etree.ElementTree import Element
 
-from defusedxml import DefusedXmlException, ElementTree
-
-from casd.data.dataset import Dataset, Metric
-from casd.data.readers.entries import Entry, Label, assemble, numbers
-from casd.data.readers.locate import locate
-from casd.data.readers.splits import Split
-from casd.data.readers.text import read_bytes, read_text
+from casd.data.readers.entries import Annotations, Entry, Label, Request, numbers, sidecar_names, stated_size
+from casd.data.readers.provenance import MODEL_LABELLED
+from casd.data.readers.splits import HELD_OUT, split_named
+from casd.data.readers.text import parsing, read_text, read_xml
 from casd.errors import InputError, listing
 from casd.progress import progress
 
 
-def is_voc(path: Path) -> bool:
-    return b"<annotation" in read_bytes(path).replace(b"\0", b"")
-
-
-def split_list(devkit: Path, split: Split) -> Path | None:
+def split_list(devkit: Path, split: str) -> Path | None:
     """The devkit's list for a split: trainval and test where test is annotated, otherwise train and val."""
-    lists = {path.stem: path for path in sorted(devkit.glob("ImageSets/Main/*.txt"))}
-    test = _ids(lists["test"]) if "test" in lists else []
-    if test and (devkit / "Annotations" / f"{test[0]}.xml").exists():
-        wanted = ["trainval", "train", "test"] if split == "train" else ["test"]
+    lists: dict[str, Path] = {}
+    for path in sorted(devkit.glob("ImageSets/Main/*.txt"), key=lambda path: (len(path.name), path)):
+        name = "trainval" if path.stem == "trainval" else split_named(path.stem)
+        if name and listed_ids(path):
+            lists.setdefault(name, path)
+    if split in ("val", "test") and lists and split not in lists:
+        raise InputError(f"{devkit}: has no {split} split in ImageSets/Main")
+    if "test" in lists and (devkit / "Annotations" / f"{listed_ids(lists['test'])[0]}.xml").exists():
+        wanted = {"train": ["trainval", "train", "test"], HELD_OUT: ["test"]}
     else:
-        wanted = ["train", "trainval", "val"] if split == "train" else ["val", "trainval", "train"]
-    return next((lists[name] for name in wanted if name in lists), None)
+        wanted = {"train": ["train", "trainval", "val"], HELD_OUT: ["val", "trainval", "train"]}
+    return next((lists[name] for name in wanted.get(split, [split]) if name in lists), None)
 
 
-def read_split_list(path: Path, images: Path | None = None) -> Dataset:
+def read_split_list(path: Path, request: Request) -> Annotations:
     """The images of a devkit's ImageSets/Main/NAME.txt, in its order."""
     devkit = path.parents[2]
-    files = [devkit / "Annotations" / f"{image_id}.xml" for image_id in _ids(path)]
+    files = [devkit / "Annotations" / f"{name}.xml" for name in listed_ids(path, request.encoding)]
     if missing := [file.name for file in files if not file.is_file()]:
         raise InputError(f"{path}: missing from {devkit / 'Annotations'}: {listing(missing)}")
-    return read_voc(path, files, images, "voc07" if devkit.name == "VOC2007" else "voc")
+    annotations = read_voc(path, files, request)
+    annotations.metric = "voc07" if devkit.name == "VOC2007" else "voc"
+    return annotations
 
 
-def read_voc(
-    source: Path, files: Sequence[Path], images: Path | None = None, metric: Metric = "voc"
-) -> Dataset:
+def read_voc(source: Path, files: Sequence[Path], request: Request) -> Annotations:
     home = Path(os.path.commonpath([file.parent for file in files] or [source]))
-    if not images and (home.parent / "JPEGImages").is_dir() and home.name == "Annotations":
-        images = home.parent / "JPEGImages"  # the masks in SegmentationClass have the same stems
-    spellings, entries = [], []
-    for file in progress(files, "Reading annotations", unit="file"):
-        file_name, entry = _parse(file)
-        own_name = str(file).removeprefix(f"{home}/")[: -len(".xml")]
-        stated_name = own_name.removesuffix(file.stem) + file_name
-        # <filename> goes stale when files are renamed, so the XML file's own name comes first.
-        spellings.append([stated_name] if file_name.rpartition(".")[0] == file.stem else [])
-        spellings[-1] += [own_name, stated_name]
-        entries.append(entry)
-    return assemble(source, locate(spellings, source, home, images), entries, metric=metric)
+    # The masks in SegmentationClass have the same stems as the photos.
+    in_devkit = home.name == "Annotations" and (home.parent / "JPEGImages").is_dir()
+    entries = [_entry(file, home, request) for file in progress(files, "Reading annotations", unit="file")]
+    return Annotations(source, entries, home, home.parent / "JPEGImages" if in_devkit else None)
 
 
-def _ids(path: Path) -> list[str]:
-    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+def listed_ids(path: Path, encoding: str = "") -> list[str]:
+    return [line.strip() for line in read_text(path, encoding).splitlines() if line.strip()]
 
 
-def _parse(path: Path) -> tuple[str, Entry]:
-    try:
-        root = ElementTree.fromstring(read_bytes(path).lstrip())
+def _entry(path: Path, home: Path, request: Request) -> Entry:
+    root = read_xml(path, request.encoding)
+    with parsing(path, "VOC XML"):
         if root.tag.rpartition("}")[2] != "annotation":
             raise ValueError(f"it starts with <{root.tag}>, not <annotation>")
-        width, height = (_text(root, f"{{*}}size/{{*}}{side}") for side in ("width", "height"))
-        size = (int(width), int(height)) if width.isdecimal() and height.isdecimal() else None
-        entry = Entry([_label(item) for item in root.iterfind("{*}object")], size)
-    except DefusedXmlException:
-        raise InputError(f"{path}: XML entities are not allowed") from None
-    except (ParseError, ValueError, LookupError) as error:
-        raise InputError(f"{path}: not valid VOC XML in UTF-8 or its declared encoding: {error}") from None
-    return PureWindowsPath(_text(root, "{*}filename")).name, entry
+        return Entry(
+            sidecar_names(path, home, _text(root, "{*}filename")),
+            [_label(item) for item in root.iterfind("{*}object") if _text(item, "{*}deleted") != "1"],
+            stated_size(_text(root, "{*}size/{*}width"), _text(root, "{*}size/{*}height")),
+            by_model=_text(root, "{*}source/{*}annotation") == MODEL_LABELLED,
+        )
 
 
 def _label(item: Element) -> Label:
@@ -86,9 +74,9 @@ def _label(item: Element) -> Label:
         x1, y1, x2, y2 = numbers(corners if any(corners) else [0, 0, 0, 0])
     except ValueError:
         raise ValueError(f"the <bndbox> of a {name} is not four numbers: {corners}") from None
-    # Pixels count from 1, and both ends belong to the box.
-    box = [max(x1 - 1, 0), max(y1 - 1, 0), x2, y2] if x1 or y1 or x2 or y2 else None
-    return Label(name, box, difficult, is_tag=not difficult)
+    # Pixels count from 1, and both ends belong to the box. Some tools start at 0 all the same.
+    box = [x1 - 1 if x1 >= 1 else min(x1, 0), y1 - 1 if y1 >= 1 else min(y1, 0), x2, y2]
+    return Label(name, box if x1 or y1 or x2 or y2 else None, difficult, is_tag=not difficult)
 
 
 def _text(element: Element, path: str) -> str:

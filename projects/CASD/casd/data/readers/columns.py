@@ -1,0 +1,272 @@
+"""What each column of a table is for. Where that is not certain, a ValueError names the option to use."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from casd.data.readers.cells import BLANKS, TICKS, is_list, number, yes_or_no
+from casd.data.readers.entries import Request, class_name
+from casd.data.readers.splits import split_named
+from casd.errors import listing
+
+logger = logging.getLogger(__name__)
+
+# Best first. Case, digits, spaces and punctuation are ignored.
+IMAGE_HEADERS = (
+    *("image", "imagepath", "filepath", "path", "filename", "file", "imagefile", "imagename", "images"),
+    *("imagefilename", "fname", "img", "imgpath", "imgname", "photo", "picture", "imageurl", "imageid", "id"),
+)
+TAG_HEADERS = (
+    *(
+        "tags",
+        "tag",
+        "classname",
+        "classnames",
+        "labelname",
+        "labelnames",
+        "labels",
+        "classes",
+        "class",
+        "label",
+    ),
+    *(
+        "categoryname",
+        "categories",
+        "category",
+        "keywords",
+        "choice",
+        "choices",
+        "objects",
+        "species",
+        "breed",
+    ),
+    *("findinglabels", "target", "classid", "labelid", "categoryid"),
+)
+SPLIT_HEADERS = ("split", "subset", "set", "partition")
+_SPLIT_FLAGS = {"isvalid": "val", "isval": "val", "istest": "test", "istrain": "train"}
+_CONFIDENCE_HEADERS = ("confidence", "conf", "probability")
+_PRESENCE_HEADERS = ("present", "ispresent", "presence", "exists", "value", "count")
+_BOX_HEADER = re.compile(r"[xy]|[xy](min|max|center)|b?box(es|[xywh])?|left|top")
+_BOOKKEEPING = re.compile(
+    r"(image|img)?(width|height|size|url)|[wh]|right|bottom|area|depth|format|md|sha|hash|location|site"
+    r"|notes?|comments?|remarks?|description|caption|text|title|source|licen[cs]e|author|photographer|credit"
+    r"|date|time|datetime|timestamp|year|(created|updated)at|lat|latitude|lon|longitude"
+)
+_NEVER_A_CLASS = re.compile(
+    r"unnamed|index|k?fold|annotator|annotationid|leadtime|agreement|reviewer|reviewed|verified|checked"
+    r"|(is)?(difficult|truncated|occluded|groupof|depiction)|iscrowd|isinside"
+)
+
+
+@dataclass
+class Table:
+    header: list[str]
+    rows: dict[int, list[str]]  # by line number; none is shorter than the header
+    image_column: int
+    split: str | None = None  # of a whole sheet
+
+    def column(self, k: int) -> list[str]:
+        return [row[k] for row in self.rows.values()]
+
+    def values(self, k: int) -> list[str]:
+        """The different things that a column says."""
+        return [cell for cell in dict.fromkeys(self.column(k)) if cell.lower() not in BLANKS]
+
+    def line_of(self, k: int, cell: str) -> int:
+        return next(line for line, row in self.rows.items() if row[k] == cell)
+
+
+def header_word(cell: str) -> str:
+    return re.sub(r"[\W\d_]", "", class_name(cell))
+
+
+def columns_named(header: Sequence[str], names: Sequence[str]) -> list[int]:
+    """The columns that bear the best of these names: several for `tag 1`, `tag 2`."""
+    words = list(map(header_word, header))
+    best = next((name for name in names if name in words), None)
+    return [k for k, word in enumerate(words) if word == best]
+
+
+class Columns:
+    def __init__(self, table: Table, request: Request) -> None:
+        self.table, self.request = table, request
+        self.words = list(map(header_word, table.header))
+        ignored = {table.image_column, *self._given(request.ignore_columns, required=False)}
+        self.free = [k for k, name in enumerate(table.header) if name and k not in ignored]
+
+    @cached_property
+    def is_label_studio(self) -> bool:
+        return "leadtime" in self.words or {"annotator", "choice"} <= set(self.words)
+
+    @cached_property
+    def has_boxes(self) -> bool:
+        return any(map(_BOX_HEADER.fullmatch, self.words))
+
+    @cached_property
+    def has_ticks(self) -> bool:
+        return any(cell[0] in TICKS for k in self.free for cell in self.table.values(k))
+
+    @cached_property
+    def split_column(self) -> int | None:
+        """By its name, or by holding only names of splits. A column of tags may hold `train` alone."""
+        for k in self.free:
+            word, values = self.words[k], self.table.values(k)
+            if word in _SPLIT_FLAGS or (word == "split" and values):
+                return k
+            if word in SPLIT_HEADERS and any(map(split_named, values)):
+                return k
+            if (
+                word not in TAG_HEADERS
+                and all(map(split_named, values))
+                and len(set(map(split_named, values))) > 1
+            ):
+                return k
+        return None
+
+    @cached_property
+    def unexplained(self) -> list[int]:
+        """The columns that may hold tags."""
+        return [k for k in self.free if k != self.split_column and not self._is_bookkeeping(k)]
+
+    def splits(self) -> list[str | None]:
+        """Each row's split."""
+        k, table = self.split_column, self.table
+        if k is None or self.request.split == "all":
+            return [table.split] * len(table.rows)
+        if marked := _SPLIT_FLAGS.get(self.words[k]):
+            meanings = {True: marked, False: "val" if marked == "train" else "train", None: None}
+            splits = {cell: meanings[yes_or_no(cell)] for cell in dict.fromkeys(table.column(k))}
+        else:
+            splits = {cell: split_named(cell) for cell in dict.fromkeys(table.column(k))}
+        if odd := [cell for cell, split in splits.items() if split is None]:
+            raise ValueError(
+                f"line {table.line_of(k, odd[0])} has {odd[0]!r} under {table.header[k]}, where train, val "
+                "or test belongs. Correct it, or read every row with --split all."
+            )
+        return [splits[cell] for cell in table.column(k)]
+
+    def tags_and_flags(self) -> tuple[list[int], list[int]]:
+        """The columns that name tags, and those that are a class each."""
+        if self.request.tag_columns:
+            return self._by_content(self._given(self.request.tag_columns))
+        named = [k for k in self.unexplained if self.words[k] in TAG_HEADERS]
+        tags, flags = self._by_content(named)
+        if tags and (not flags or any(number(cell) is None for k in tags for cell in self.table.values(k))):
+            return self._one_kind(tags), []
+        return self._by_elimination(named)
+
+    def presence(self) -> list[bool]:
+        """Whether each row's tag is there, in a table that also lists what was checked and is absent."""
+        least, table = self.request.min_confidence, self.table
+        for k in self.free:
+            word, values = self.words[k], table.values(k)
+            if word in _CONFIDENCE_HEADERS and least:
+                return [(value := number(cell)) is None or value >= least for cell in table.column(k)]
+            if word in _CONFIDENCE_HEADERS and (odd := [cell for cell in values if yes_or_no(cell) is None]):
+                raise ValueError(
+                    f"line {table.line_of(k, odd[0])} has {odd[0]!r} under {table.header[k]}, not 0 or 1. "
+                    "Say which rows count with --min-confidence, or take all with --ignore-column "
+                    f"{table.header[k]}."
+                )
+            if word in _CONFIDENCE_HEADERS + _PRESENCE_HEADERS or (word == "score" and self.holds_flags(k)):
+                absent = {cell for cell in values if yes_or_no(cell, self.has_ticks) is False}
+                return [cell not in absent for cell in table.column(k)]
+        return [True] * len(table.rows)
+
+    def _given(self, names: Sequence[str], required: bool = True) -> list[int]:
+        header = list(map(class_name, self.table.header))
+        if required and (unknown := [name for name in names if class_name(name) not in header]):
+            raise ValueError(f"has no column {listing(unknown)}; found {listing(self.table.header)}")
+        return [k for k, name in enumerate(header) if name in map(class_name, names)]
+
+    def _by_content(self, columns: list[int]) -> tuple[list[int], list[int]]:
+        flags = [k for k in columns if self.holds_flags(k) and not self._holds_class_numbers(k)]
+        return [k for k in columns if k not in flags], flags
+
+    def holds_flags(self, k: int) -> bool:
+        values = self.table.values(k)
+        return bool(values) and all(yes_or_no(cell) is not None for cell in values)
+
+    def _holds_class_numbers(self, k: int) -> bool:
+        """0 and 1 number two classes where each row is an object, or where the user says so."""
+        values = self.table.values(k)
+        if set(map(class_name, self.request.keep_classes)) & set(map(class_name, values)):
+            return True
+        said = set(zip(self.table.column(self.table.image_column), self.table.column(k), strict=True))
+        says_both = len({image for image, _ in said}) < len(said)
+        return self.words[k] in TAG_HEADERS and (self.has_boxes or says_both or self.words[k].endswith("id"))
+
+    def _is_bookkeeping(self, k: int) -> bool:
+        """A 0/1 column called `text`, `date` or `top` is a class, and one called `verified` is not."""
+        word = self.words[k]
+        if word in ("id", "imageid") or _NEVER_A_CLASS.fullmatch(word):
+            return True
+        is_usual = word in IMAGE_HEADERS or _BOX_HEADER.fullmatch(word) or _BOOKKEEPING.fullmatch(word)
+        return bool(is_usual) and (
+            bool(columns_named(self.table.header, TAG_HEADERS)) or not self.holds_flags(k)
+        )
+
+    def _one_kind(self, named: list[int]) -> list[int]:
+        """Of columns whose names all suggest tags, those to read."""
+        table = self.table
+        if not (filled := [k for k in named if table.values(k)]):
+            return named
+        spelt = [k for k in filled if not all(number(cell) is not None for cell in table.values(k))] or filled
+        word = min((self.words[k] for k in spelt), key=TAG_HEADERS.index)
+        best = [k for k in spelt if self.words[k] == word]
+        rivals = [k for k in spelt if k not in best and table.column(k) != table.column(best[0])]
+        if rivals and word != "tags":
+            names = listing([table.header[k] for k in best + rivals])
+            raise ValueError(f"the columns {names} may each hold the tags. Choose with --tag-column.")
+        return best
+
+    def _by_elimination(self, named: list[int]) -> tuple[list[int], list[int]]:
+        """With no column that names tags, each column of 1 and 0 is a class."""
+        table = self.table
+        filled = [k for k in self.unexplained if table.values(k)]
+        rest, flags = self._by_content(filled)
+        for k in rest:
+            self._refuse_slip(k)
+        words = [k for k in rest if k in named or any(number(cell) is None for cell in table.values(k))]
+        if flags and (words or (named and len(flags) == 2)):
+            names = listing([table.header[k] for k in sorted({*words, *flags})])
+            raise ValueError(
+                f"the columns {names} may each hold tags. Name those that do with --tag-column, or the "
+                "others with --ignore-column."
+            )
+        if flags:
+            if rest:
+                logger.warning(
+                    "Columns that do not hold 0 and 1 are not read: "
+                    f"{listing([table.header[k] for k in rest])}"
+                )
+            return [], flags
+        candidates = words or rest or self.unexplained
+        if len(candidates) == 1 and all(map(_could_be_tags, table.values(candidates[0]))):
+            return candidates, []
+        found = [f"{table.header[k]} ({listing(table.values(k)[:3])})" for k in candidates] or table.header
+        raise ValueError(
+            f"no column is named tags or holds 0 and 1; found {listing(found)}. Name the column of tags with "
+            "--tag-column."
+        )
+
+    def _refuse_slip(self, k: int) -> None:
+        """A column that is mostly 0 and 1 is a class, so a slip in it must not drop the class."""
+        table = self.table
+        cells = [cell for cell in table.column(k) if cell]
+        odd = [cell for cell in cells if yes_or_no(cell) is None]
+        counts = len(self.unexplained) > 1 and "0" in cells and all(map(str.isdecimal, cells))
+        if odd and (2 * len(odd) < len(cells) or counts) and self.words[k] not in TAG_HEADERS:
+            raise ValueError(
+                f"line {table.line_of(k, odd[0])} has {odd[0]!r} under {table.header[k]}, where 0 or 1 "
+                "belongs. Correct it, or name the column with --ignore-column or --tag-column."
+            )
+
+
+def _could_be_tags(cell: str) -> bool:
+    """Not a mark, a measurement or a sentence."""
+    is_measurement = number(cell) is not None and not cell.isdecimal() and "," not in cell
+    is_sentence = not is_list(cell) and any(len(part.split()) > 6 for part in re.split("[,;|]", cell))
+    return any(map(str.isalnum, cell)) and not is_measurement and not is_sentence
