@@ -48,7 +48,7 @@ def load_dataset(
     elif coco := re.fullmatch(
         r"coco_(20\d\d)_(train|val|minival|valminusminival|test|test-dev)(_100)?", name
     ):
-        annotations = _builtin_coco(name, root / "coco", *coco.groups(""), request=request)
+        annotations = _builtin_coco(name, root / "coco", coco[1], coco[2], coco[3] or "", request)
     elif _is_registered(name):
         annotations = _registered(name)
         request = request.keeping(list(annotations.classes))  # Detectron2's own tools number them all

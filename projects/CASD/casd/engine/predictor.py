@@ -139,7 +139,7 @@ def _as_image(photo: Photo) -> TaggedImage:
     if isinstance(photo, str | Path):
         return TaggedImage(Path(photo).name, Path(photo), *image_size(Path(photo)))
     if isinstance(photo, bytes):
-        picture = read_image(_Upload(photo))  # type: ignore[arg-type]
+        picture = read_image(_Upload(photo))
     elif isinstance(photo, Image.Image):
         picture = upright_rgb(photo)
     elif not isinstance(photo, np.ndarray):

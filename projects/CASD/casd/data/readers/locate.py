@@ -35,10 +35,11 @@ def locate(annotations: Annotations, request: Request) -> None:
     known = _KnownPhotos(Path("/"), lambda: (str(path)[1:] for path in request.known_photos))
     advice = "Export the images with the boxes" if request.known_photos else _ADVICE
     folders = _folders(annotations, request, known)
-    searches = ((folder, _search(listed, folder)) for folder in folders)
-    folder, matches = next(
-        ((f, found) for f, found in searches if any(found)), (folders[0], [[]] * len(listed))
-    )
+    for folder in folders:
+        if any(matches := _search(listed, folder)):
+            break
+    else:
+        folder = folders[0]
 
     missing = [k for k, found in enumerate(matches) if not found]
     if missing and request.known_photos:
@@ -201,7 +202,7 @@ class _KnownPhotos(_Folder):
     @cached_property
     def _by_export_name(self) -> dict[str, list[str]]:
         """Our own exports turn `cat/a.heic` into `cat_a.jpg` or `cat/a.heic.jpg`."""
-        index = defaultdict(list)
+        index: dict[str, list[str]] = defaultdict(list)
         for ending, files in self._by_ending.items():
             for name in {ending, re.sub(r"[^\w.-]+", "_", ending)}:
                 index[name] += files
