@@ -3,8 +3,10 @@
 import json
 
 import pytest
+import torch
 
 from casd.config import flatten, read_config
+from tests.modeling.models import NO_DROPOUT, draw_record, tiny_model
 
 SCALES = [480, 576, 688, 864, 1200]
 VGG16 = {
@@ -145,3 +147,15 @@ def test_a_cut_down_recipe_has_its_methods_losses_and_the_common_budget(method):
     budget = "MODEL.BACKBONE.", "PROPOSALS.", "DATASETS.", "INPUT.", "TEST.", "SOLVER."
     assert resolved(f"{method}_vgg16_frozen", *losses) == resolved(f"{method}_vgg16", *losses)
     assert resolved(f"{method}_vgg16_frozen", *budget) == resolved("oicr_vgg16_frozen", *budget)
+
+
+def test_the_hinge_loss_leaves_the_first_picks_to_wsddns_scores():
+    refinement = []
+    for image_loss in "hinge", "log":
+        torch.manual_seed(0)
+        cfg, model = tiny_model("casd_release_vgg16", MODEL__MIL__LOSS=image_loss, **NO_DROPOUT)
+        model.roi_heads.classify.bias.data.fill_(-3)  # which reverses the order of the hinge's scores alone
+        torch.nn.init.normal_(model.roi_heads.detect.weight)
+        losses = model([draw_record(cfg, model, (0, 2), 30)])
+        refinement.append([losses[name].item() for name in ("loss_refine_1", "loss_box_1")])
+    assert refinement[0] == refinement[1]

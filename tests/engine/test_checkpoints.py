@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,13 @@ def test_another_backbone_or_class_list_is_refused_by_name():
     cfg.MODEL.BACKBONE.BLOCK_CHANNELS = 4
     with pytest.raises(InputError, match=r"backbone\.blocks\.0\.weight is \(8, .* there and \(4, "):
         checkpoints.restore_model(cfg, checkpoint, checkpoint["classes"])
+
+
+def test_resuming_with_other_classes_is_refused_by_name(scenes, tmp_path):
+    table = tmp_path / "tags.csv"
+    table.write_text(f"image,tags\n{scenes.parent}/scene_0001.jpg,cat\n{scenes.parent}/scene_0002.jpg,dog\n")
+    with pytest.raises(InputError, match=r"trained on car, .* but the data has cat, dog"):
+        run(table, shutil.copytree(RELEASED, tmp_path / "run"), resume=True)
 
 
 class MakesAFolder:

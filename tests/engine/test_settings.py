@@ -144,3 +144,8 @@ def test_a_released_run_goes_on_ignoring_what_it_ignored_in_training():
     checkpoint = {"format": 1, "config": "MODEL: {PIXEL_STD: [9, 9, 9], BACKBONE: {FREEZE_AT: 0}}"}
     model = checkpoints.config_of(checkpoint).MODEL
     assert (model.PIXEL_STD, model.BACKBONE.FREEZE_AT) == ([1, 1, 1], 2)
+
+
+def test_box_weights_that_cannot_be_honoured_are_refused():
+    with pytest.raises(InputError, match="x and y alike"):
+        settings.resolve(tiny_config(MODEL__ROI_BOX_HEAD__BBOX_REG_WEIGHTS=(10.0, 3.0, 5.0, 5.0)))

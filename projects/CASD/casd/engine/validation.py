@@ -83,6 +83,11 @@ def _check_solver(cfg: CfgNode) -> None:
 def _check_refinement(cfg: CfgNode) -> None:
     refine = cfg.MODEL.REFINE
     build_miners(cfg)
+    delta_weights = tuple(cfg.MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS)
+    if len(delta_weights) != 4 or delta_weights[::2] != delta_weights[1::2]:
+        raise InputError(
+            "MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS must weigh x and y alike, as in (10, 10, 5, 5)."
+        )
     if len(refine.WEIGHTS) < len(refine.MINERS):
         raise InputError("MODEL.REFINE.WEIGHTS needs a weight for each of MODEL.REFINE.MINERS.")
     if not set(refine.TEST_BRANCHES) <= set(range(1, len(refine.MINERS) + 1)):
