@@ -40,7 +40,6 @@ def with_other_ids(few, path):
     return coco
 
 
-@pytest.mark.xfail  # SHIM
 def test_it_says_how_many_photos_the_run_trained_on(trained, few, tmp_path, capsys):
     assert casd_command("eval", trained, few, "--out", tmp_path) == 0
     assert read_results(tmp_path)["trained_on"] == 2
@@ -49,7 +48,6 @@ def test_it_says_how_many_photos_the_run_trained_on(trained, few, tmp_path, caps
 
 
 @pytest.mark.parametrize("format", ["coco", "yolo", "voc"])
-@pytest.mark.xfail  # SHIM
 def test_it_says_that_an_export_is_model_labelled(trained, few, tmp_path, capsys, format):
     assert casd_command("label", trained, few, "--format", format, "--out", tmp_path / "labels") == 0
     capsys.readouterr()
@@ -75,7 +73,6 @@ def test_coco_results_score_the_same_against_the_source(trained, few, tmp_path):
     assert 0 < 100 * scorer.stats[1] == pytest.approx(read_results(tmp_path / "out")["metrics"]["AP50"])
 
 
-@pytest.mark.xfail  # SHIM
 def test_coco_test_dev_gets_the_servers_file(own_run, few, tmp_path, monkeypatch):
     coco = with_other_ids(few, tmp_path / "source.json")
     del coco["annotations"]
@@ -93,7 +90,6 @@ def test_coco_test_dev_gets_the_servers_file(own_run, few, tmp_path, monkeypatch
     assert not (folder / "results.json").exists()
 
 
-@pytest.mark.xfail  # SHIM
 def test_voc_2012_test_gets_the_servers_files(own_run, few, tmp_path, monkeypatch):
     for folder in ("JPEGImages", "ImageSets/Main"):
         (tmp_path / "VOC2012" / folder).mkdir(parents=True)

@@ -141,7 +141,6 @@ def test_a_full_cache_deletes_only_its_own_entries(train_arguments, tmp_path):
     assert mine.exists() and not stale.exists()
 
 
-@pytest.mark.xfail  # SHIM
 def test_outputs_inside_the_data_folder_are_passed_over(trained, few, tmp_path):
     photos = tmp_path / "photos"
     for name, scene in zip(Predictor.load(trained).classes, few.parent.glob("*.jpg"), strict=False):

@@ -31,7 +31,6 @@ def scores(folder, image_id=1):
     return [box["score"] for box in read_detections(folder)["annotations"] if box["image_id"] == image_id]
 
 
-@pytest.mark.xfail  # SHIM
 def test_a_video_is_drawn_and_detected_frame_by_frame(trained, few, tmp_path, capsys):
     (tmp_path / "clips").mkdir()
     write_video(tmp_path / "clips/a b.MP4", [cv2.imread(str(path)) for path in few.parent.glob("*.jpg")])
@@ -90,7 +89,6 @@ def test_the_threshold_is_applied_and_recorded(trained, few, tmp_path):
 
 
 @pytest.mark.parametrize("option", [("--size", 140), ("--tiles", "--tile-size", 200)])
-@pytest.mark.xfail  # SHIM
 def test_size_and_tiles_find_other_boxes_in_the_photos_own_pixels(trained, few, tmp_path, option):
     photo = few.parent / "scene_0001.jpg"
     assert casd_command("predict", trained, photo, "--out", tmp_path, *option) == 0

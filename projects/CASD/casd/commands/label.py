@@ -1,15 +1,17 @@
 """`casd label`."""
 
 from argparse import Namespace
-from pathlib import Path
+from dataclasses import replace
 
 from casd.data.catalog import load_dataset, with_classes
-from casd.data.dataset import Objects
+from casd.data.dataset import Dataset
+from casd.data.drawn import join_drawn
 from casd.data.options import DEFAULTS
+from casd.data.readers.entries import class_name
 from casd.engine.predictor import Predictor
 from casd.engine.scoring import Split, check_proposals
 from casd.engine.survey import Survey
-from casd.errors import InputError
+from casd.errors import InputError, listing
 from casd.reporting.exports import EXPORTS, TO_CORRECT
 from casd.reporting.labels import as_drawn, choose_labels
 from casd.reporting.review import photos_to_correct
@@ -22,12 +24,15 @@ def run(args: Namespace) -> None:
     predictor = Predictor.load(args.run)
     check_proposals(predictor.cfg, args.proposals)
     options = DEFAULTS.with_arguments(args).keeping(predictor.classes)
-    dataset = load_dataset(args.data, options)
+    dataset = load_dataset(args.data, options, untagged_ok=True)
+    if _has_only_albums(dataset, predictor.classes):
+        print(f"The run knows no class called {listing(dataset.classes)}, so these folders are not tags.")
+        dataset = Dataset([], [replace(image, tags=()) for image in dataset.images])
     tagged = bool(dataset.classes)
     dataset = with_classes(dataset, predictor.classes)
     survey = Survey(predictor)
     survey.use_proposals(Split(args.data, dataset, args.proposals).proposals())
-    drawn: dict[Path, Objects] = {}
+    dataset, drawn = join_drawn(dataset, args.boxes, options) if args.boxes else (dataset, {})
     export = EXPORTS[args.format](args.out, dataset, val_share)
 
     undrawn = [image for image in dataset.images if image.path not in drawn]
@@ -54,6 +59,14 @@ def run(args: Namespace) -> None:
     elif args.format == "yolo":
         print("No image is held out, so data.yaml names no val. Add one before training on it.")
     print(f"The {len(picks)} photos most worth correcting are listed in {args.out / TO_CORRECT}.")
+
+
+def _has_only_albums(dataset: Dataset, known: list[str]) -> bool:
+    """Whether the classes are only the names of the folders that photos are kept in, such as 2024 or trip."""
+    classes = set(map(class_name, dataset.classes))
+    folders = {part for image in dataset.images for part in image.name.split("/")[:-1]}
+    named_by_folders = bool(classes) and classes <= set(map(class_name, folders))
+    return named_by_folders and classes.isdisjoint(map(class_name, known))
 
 
 def _val_share(args: Namespace) -> float:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from casd.data.dataset import Dataset, Detections, TaggedImage
-from casd.data.images import find_images, image_size
+from casd.data.images import find_images, image_size, is_image
 from casd.data.videos import VideoReader, VideoWriter, is_video
 from casd.data.views import LoadedImage, photo_of
 from casd.engine.predictor import Predictor
@@ -34,7 +34,7 @@ class Frame(LoadedImage):
 
 
 def run(args: Namespace) -> None:
-    files = find_images(args.photos)  # SHIM: lambda name: is_image(name) or is_video(name)
+    files = find_images(args.photos, lambda name: is_image(name) or is_video(name))
     predictor = Predictor.load(args.run, size=args.size)
     check_proposals(predictor.cfg, args.proposals)
     detect: Detect = predictor.stream

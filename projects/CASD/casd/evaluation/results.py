@@ -26,7 +26,7 @@ class Evaluation:
     classes: list[ClassResult]  # in the data set's order
     metric: Metric | None  # None where there are only tags
     incomplete: int = 0  # images with a tag that has no box, which only TagAP includes
-    model_labelled: bool = False  # the boxes that it was scored against are a detector's
+    model_labelled: int = 0  # images whose boxes to score against are a detector's
     trained_on: int | None = None  # how many of the images the run trained on, where that is known
 
     @property
@@ -35,7 +35,8 @@ class Evaluation:
         notes = []
         if self.model_labelled:
             notes.append(
-                "These boxes are model-labelled: the figures show agreement with a detector, not accuracy."
+                f"On {self.model_labelled} of these photos the boxes are model-labelled. "
+                "There the figures show agreement with a detector, not accuracy."
             )
         if self.trained_on is not None:
             flattery = ", so the figures are too high for new photos" if self.trained_on else ""
