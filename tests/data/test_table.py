@@ -184,6 +184,7 @@ def test_limits(table, monkeypatch):
         ("id,pet,night\na,cat,1\nb,,1\nc,,0", {"tag_columns": ("Pet",)}, ["cat", "", ""]),
         ("id,pet,night\na,cat,1\nb,,1\nc,,0", {"ignore_columns": ("pet",)}, ["night", "night", ""]),
         ("shot,kind\na,cat\nb,dog\nc,", {"image_column": "shot"}, ["cat", "dog", ""]),
+        ("id,0,1\na,1,0\nb,0,1\nc,0,0", {"keep_classes": ("0", "1")}, ["0", "1", ""]),
         ("id,text,date\na,1,0\nb,0,1\nc,0,0", {}, ["text", "date", ""]),
         ("id,label,set\na,train,A\nb,bus,B\nc,bus,A", {}, ["train", "bus", "bus"]),
     ],

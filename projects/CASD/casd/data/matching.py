@@ -6,6 +6,7 @@ A wrong match would put boxes on another scene, while a missed one only adds a p
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -15,14 +16,26 @@ from casd.data.dataset import TaggedImage
 from casd.data.images import read_image
 from casd.progress import progress
 
+# Differences are in grey levels, of 255.
 _THUMBNAIL = 16  # cells a side, for the shortlist
-_SHORTLIST = 12
-_THUMBNAIL_ERROR = 6.0  # root mean square, in grey levels
-_CELL_PIXELS = 6  # the close look averages so many a side, which hides re-encoding and keeps small objects
+_THUMBNAIL_ERROR = 6.0
+_SHORTLIST = 8
+_CELL_PIXELS = 6  # a close look averages so many a side, which hides re-encoding and keeps small objects
 _MAX_CELLS = 192
-_WORST_CELL = 24.0  # grey levels
-_ERROR_TO_CONTRAST = 0.2
-_CLEAR_LEAD = 2.0  # how many times further the second candidate must be
+_WORST_CELL = 14.0  # re-encoding reaches 12; one chess piece in the place of another gives 27
+_ERROR_TO_CONTRAST = 0.2  # re-encoding reaches 0.11; two faint textures of steel give 0.5
+_CLEAR_LEAD = 1.25  # how many times further than the first the second candidate must be
+
+
+class _Difference(NamedTuple):
+    error: float  # root mean square
+    worst_cell: float
+    contrast: float
+
+    @property
+    def is_slight(self) -> bool:
+        """Photos from a fixed camera differ in one spot, and faint textures a little everywhere."""
+        return self.worst_cell <= _WORST_CELL and self.error < _ERROR_TO_CONTRAST * self.contrast
 
 
 def same_photos(wanted: Sequence[TaggedImage], among: Sequence[TaggedImage]) -> list[list[int]]:
@@ -42,7 +55,8 @@ def same_photos(wanted: Sequence[TaggedImage], among: Sequence[TaggedImage]) -> 
         thumbnails = np.array(list(progress(pool.map(_thumbnail, among), "Looking at photos", len(among))))
     for k in progress([k for k, rows in enumerate(matches) if not rows], "Matching photos"):
         errors = np.sqrt(np.square(thumbnails - _thumbnail(wanted[k])).mean(axis=1))
-        shortlist = [among[row] for row in np.argsort(errors)[:_SHORTLIST] if errors[row] < _THUMBNAIL_ERROR]
+        limit = min(_THUMBNAIL_ERROR, 2 * errors.min() + 0.2)
+        shortlist = [among[row] for row in np.argsort(errors)[:_SHORTLIST] if errors[row] < limit]
         if original := _unmistakable(wanted[k], shortlist):
             matches[k] = copies(original)
     return matches
@@ -50,28 +64,19 @@ def same_photos(wanted: Sequence[TaggedImage], among: Sequence[TaggedImage]) -> 
 
 def _unmistakable(image: TaggedImage, candidates: Sequence[TaggedImage]) -> TaggedImage | None:
     distinct = {content_key(candidate.path): candidate for candidate in candidates}.values()
-    ranked = sorted(
-        ((_distance(image, candidate), candidate) for candidate in distinct), key=lambda pair: pair[0]
-    )
-    if not ranked or ranked[0][0] > 1:
+    differences = {candidate: _difference(image, candidate) for candidate in distinct}
+    alike = sorted((one for one in distinct if differences[one].is_slight), key=differences.__getitem__)
+    if len(alike) > 1 and differences[alike[1]].error <= _CLEAR_LEAD * differences[alike[0]].error:
         return None
-    is_alone = len(ranked) == 1 or ranked[1][0] > min(1, _CLEAR_LEAD * ranked[0][0])
-    return ranked[0][1] if is_alone else None
+    return alike[0] if alike else None
 
 
-def _distance(first: TaggedImage, second: TaggedImage) -> float:
-    """Above 1 for different photos.
-
-    Those from a fixed camera agree everywhere but in one spot, and faint textures differ only a little
-    everywhere. So both the worst cell and the error against the contrast count.
-    """
+def _difference(first: TaggedImage, second: TaggedImage) -> _Difference:
     sides = np.minimum((first.width, first.height), (second.width, second.height))
     columns, rows = (sides // _CELL_PIXELS).clip(_THUMBNAIL, _MAX_CELLS).tolist()
     one, other = _cells(first, (columns, rows)), _cells(second, (columns, rows))
     difference = np.abs(one - other) @ np.array([0.3, 0.5, 0.2])  # JPEG keeps brightness best
-    contrast = max(float(other.std(axis=(0, 1)).mean()), 1e-6)
-    error = float(np.sqrt(np.square(difference).mean()))
-    return max(difference.max() / _WORST_CELL, error / contrast / _ERROR_TO_CONTRAST)
+    return _Difference(np.sqrt(np.square(difference).mean()), difference.max(), other.std(axis=(0, 1)).mean())
 
 
 def _thumbnail(image: TaggedImage) -> np.ndarray:

@@ -17,7 +17,9 @@ from detectron2.utils.events import EventStorage, get_event_storage
 from casd.data import check
 from casd.data.catalog import merge
 from casd.data.dataset import Dataset
+from casd.data.drawn import join_drawn
 from casd.data.loader import batch_indices, epoch_photos, training_batches
+from casd.data.options import ReadOptions
 from casd.data.seeds import Drawn
 from casd.engine import checkpoints, resuming, scoring, settings
 from casd.engine.distributed import Cluster
@@ -64,8 +66,9 @@ def train(
     if not training:
         raise InputError("DATASETS.TRAIN is empty.")
     dataset = merge([split.dataset for split in training])
-    if cfg.DATASETS.BOXES and not drawn:
-        raise InputError(f"DATASETS.BOXES: no drawn box was read from {cfg.DATASETS.BOXES}.")
+    if cfg.DATASETS.BOXES:
+        options = ReadOptions.from_config(cfg.DATASETS.READ)
+        dataset, drawn = join_drawn(dataset, Path(cfg.DATASETS.BOXES), options)
     if not any(image.tags for image in dataset.images):
         raise InputError(f"{listing([split.name for split in training])}: no image has a tag to learn from.")
     tests = [split.with_classes(dataset.classes) for split in tests]

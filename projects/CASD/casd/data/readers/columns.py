@@ -191,12 +191,13 @@ class Columns:
 
     def _holds_class_numbers(self, k: int) -> bool:
         """0 and 1 number two classes where each row is an object, or where the user says so."""
-        values = self.table.values(k)
-        if set(map(class_name, self.request.keep_classes)) & set(map(class_name, values)):
-            return True
-        said = set(zip(self.table.column(self.table.image_column), self.table.column(k), strict=True))
+        table, word = self.table, self.words[k]
+        kept = set(map(class_name, self.request.keep_classes)) & set(map(class_name, table.values(k)))
+        if word not in TAG_HEADERS:
+            return bool(kept) and self.unexplained == [k]
+        said = set(zip(table.column(table.image_column), table.column(k), strict=True))
         says_both = len({image for image, _ in said}) < len(said)
-        return self.words[k] in TAG_HEADERS and (self.has_boxes or says_both or self.words[k].endswith("id"))
+        return bool(kept) or self.has_boxes or says_both or word.endswith("id")
 
     def _is_bookkeeping(self, k: int) -> bool:
         """A 0/1 column called `text`, `date` or `top` is a class, and one called `verified` is not."""
