@@ -57,7 +57,6 @@ def test_only_the_photos_to_correct_can_be_exported(trained, scenes, tmp_path):
     assert 5 <= len(list((tmp_path / "images").iterdir())) == len(boxes_by_photo(tmp_path)) < 12
 
 
-@pytest.mark.xfail  # SHIM
 def test_the_loop_of_labelling_correcting_and_training_again(trained, few, train_arguments, tmp_path, capsys):
     label = "label", trained, few, "--format", "coco"
     assert casd_command(*label, "--out", tmp_path / "first") == 0
