@@ -1,5 +1,7 @@
 """The shipped configs, shrunk until they train in a moment on random weights."""
 
+from operator import attrgetter
+
 from casd.config import read_config
 
 COMMON = {
@@ -30,5 +32,9 @@ def tiny_config(name="voc", **settings):
     cfg.MODEL.BACKBONE.BLOCK_CHANNELS = 8
     cfg.MODEL.ROI_BOX_HEAD.FC_DIM = 16
     for key, value in (COMMON | {key.replace("__", "."): value for key, value in settings.items()}).items():
-        cfg.merge_from_list([key, value])
+        *sections, last = key.split(".")
+        if sections[-1:] == ["ARGS"]:
+            attrgetter(".".join(sections))(cfg)[last] = value
+        else:
+            cfg.merge_from_list([key, value])
     return cfg

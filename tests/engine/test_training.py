@@ -42,7 +42,7 @@ def test_a_run_leaves_its_losses_pictures_and_scores(scenes, tmp_path, device):
     assert all(first[name] > 0 for name in names | {"time", "attention_spread"})
     assert {"bbox/AP", "bbox/AP50", "bbox/AP75", "bbox/CorLoc"} <= last.keys()
     assert (folder / "last_checkpoint").read_text() == "model_final.pth"
-    assert "seeds/branch_1" in EventAccumulator(str(folder)).Reload().Tags()["images"]
+    assert "picks/branch_1" in EventAccumulator(str(folder)).Reload().Tags()["images"]
     assert "class map" in (folder / "report.html").read_text()
 
 

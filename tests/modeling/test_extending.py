@@ -6,20 +6,26 @@ import torch
 import yaml
 from detectron2.modeling import BACKBONE_REGISTRY, build_model
 
+import casd
 from casd.config import flatten
+from casd.data.catalog import load_dataset
+from casd.engine.seeding import find_seeds
 from casd.engine.trainer import Trainer
 from casd.engine.validation import check_config
+from casd.labelling import LABELLER_REGISTRY
 from casd.modeling.mining import MINER_REGISTRY, Candidates, build_miner
+from tests.blocks import block_scenes, seed_precision
+from tests.engine.runs import run, run_config
 from tests.modeling.models import detect, draw_record, gradients, tiny_model
 from tests.tiny import tiny_config
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text()
-MINER, BACKBONE = re.findall(r"```python\n(.*?)```\s*```yaml\n(.*?)```", PAGE, re.DOTALL)
+LABELLER, MINER, BACKBONE = re.findall(r"```python\n([^`]*)```\s*```yaml\n([^`]*)```", PAGE)
 
 
 @pytest.fixture(autouse=True)
 def private_registries(monkeypatch):
-    for registry in (MINER_REGISTRY, BACKBONE_REGISTRY):
+    for registry in (LABELLER_REGISTRY, MINER_REGISTRY, BACKBONE_REGISTRY):
         monkeypatch.setattr(registry, "_obj_map", dict(registry._obj_map))
 
 
@@ -36,6 +42,18 @@ def assert_trains_and_detects(cfg, model):
     Trainer(cfg, model, {}).step(0, records)
     assert all(gradient.isfinite().all() for gradient in gradients(model).values())
     assert len(detect(model, records)[0].scores)
+
+
+def test_the_labeller_example(tmp_path):
+    base, settings = run_example(*LABELLER)
+    data = block_scenes(tmp_path / "scenes", 16, seed=0)
+    folder = run(data, tmp_path / "run", base, **settings)
+    dataset = load_dataset(str(data))
+    del LABELLER_REGISTRY._obj_map["PrototypeLabeller"]  # neither its seeds nor its run need it again
+    seeds = find_seeds(run_config(data, folder, base, **settings), dataset, folder)
+    assert {one.origin for one in seeds} == {"PrototypeLabeller"}
+    assert seed_precision(dataset, seeds) > 0.5
+    assert len(casd.load(folder)(dataset.images[0].path))
 
 
 def test_the_miner_example():

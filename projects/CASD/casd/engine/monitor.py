@@ -74,7 +74,7 @@ class Monitor:
             photo = photo_of(image)
             picks = replace(picks, boxes=picks.boxes * (photo.width / image.width))
             picture = np.array(draw(photo, picks, self.classes))
-            self.storage.put_image(f"seeds/branch_{k}", picture.transpose(2, 0, 1))
+            self.storage.put_image(f"picks/branch_{k}", picture.transpose(2, 0, 1))
 
     def close(self) -> None:
         for writer in self.writers:

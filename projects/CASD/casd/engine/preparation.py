@@ -109,8 +109,8 @@ class RegionMapper(TrainingMapper):
         fill_caches(images, views, self.proposals)
         if self.seeding:
             self.seeds = self.seeding.run(self.features)
-            if self.class_maps and (state := self.seeding.state()):
-                self.class_maps.load_state_dict(state)
+            if self.class_maps:
+                self.class_maps.load_state_dict(self.seeding.fitted_state(self.features))
         else:
             self.seeds = [Seeds.from_drawn(drawn[i.path]) if i.path in drawn else Seeds() for i in images]
         if self.needs_context:

@@ -75,6 +75,10 @@ class Seeding:
             lambda: checkpoints.read_tensors(self.state_file)["state"] if self.state_file.is_file() else None
         )
 
+    def fitted_state(self, features: FeatureStore | None = None) -> dict[str, Any]:
+        """`state`, fitting the labeller for it if need be: where every photo is drawn, the seeds did not."""
+        return self.state() or self._fitted_labeller(features).state
+
     def _stored(self) -> list[Seeds | None]:
         hints_file = self.run_folder / format_1.HINTS_FILE
         if hints_file.is_file() and not (self.run_folder / SEEDS_FOLDER).exists():

@@ -2,6 +2,7 @@
 
 from detectron2.config import CfgNode
 
+from casd.errors import InputError
 from casd.modeling.mining import cap, mist, oicr, pcl, seeded  # noqa: F401  (they register themselves)
 from casd.modeling.mining.base import MINER_REGISTRY, Candidates, Miner, Picks
 from casd.registry import check_part
@@ -18,5 +19,7 @@ def build_miners(cfg: CfgNode) -> list[Miner]:
     """One for each refinement branch."""
     refine = cfg.MODEL.REFINE
     for name, settings in refine.MINER_ARGS.items():
+        if not isinstance(settings, dict):
+            raise InputError(f"MODEL.REFINE.MINER_ARGS.{name} must hold keyword arguments.")
         check_part(MINER_REGISTRY, "miner", name, **settings)
     return [build_miner(name, **refine.MINER_ARGS.get(name, {})) for name in refine.MINERS]
