@@ -92,7 +92,9 @@ def _folders(annotations: Annotations, request: Request, known: "_Folder") -> li
     beside = _Folder.below(home, split=in_name)
     next_door = _Folder.below(home.parent, _NEIGHBOUR_DEPTH, in_name or split_named(home.name), source)
     if re.search("annot|label|xml", home.name.lower()):
-        return [beside, next_door, known]
+        images = home.parent / "images"
+        usual = [images / source.stem.partition("_")[2], images]  # CVAT: instances_NAME.json, images/NAME
+        return [beside, *(_Folder.below(folder, split=in_name) for folder in usual), next_door, known]
     return [beside, known, next_door]
 
 
