@@ -244,6 +244,12 @@ def test_photos_that_nobody_labelled(tmp_path, tool, said):
     assert tags_of(tmp_path, unlabelled_as_negatives=True) == TAGS | {"d.jpg": [], "e.jpg": []}
 
 
+def test_a_trainers_layout_takes_no_label_file_for_a_negative(tmp_path):
+    label_studio_yolo(tmp_path)
+    (tmp_path / "labels/c.txt").unlink()
+    assert tags_of(tmp_path) == tags_of(tmp_path / "images") == TAGS
+
+
 def test_held_out_photos_never_become_negatives(tmp_path):
     photos(tmp_path / "images", *TAGS)
     write(tmp_path / "xml/train/a.xml", voc_xml("a.jpg", TRUTH["a.jpg"]))

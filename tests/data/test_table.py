@@ -102,6 +102,8 @@ def test_a_code_page_is_named_and_not_guessed(table, tag, encoding):
         ("image,cat,dog\na.jpg,2,1\nb.jpg,0,0\nc.jpg,3,1", "line 2 has '2' under cat"),
         ("image,cat\na.jpg,●\nb.jpg,", "found cat .●."),
         ("image,caption\na.jpg,a cat", "no column is named tags"),
+        ("image,taken\na.jpg,2024-05-01", "no column is named tags"),
+        ("image,label\na.jpg,1\nb.jpg,0\nc.jpg,?", r"line 4 has '\?' under label"),
         ("image,weight\na.jpg,3.5", "no column is named tags"),
         ('image,labels\na.jpg,"[1, 0]"\nb.jpg,"[0, 1]"', "lists of 0 and 1"),
         ('image,labels\na.jpg,"{""cat"": true, ""dog"": false}"', "line 2 has no class"),

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import pytest
@@ -49,6 +50,10 @@ def test_a_format_1_export_is_passed_over_unless_it_is_all_there_is(tmp_path, fo
         write(export / "data.yaml", "train: images/train\nval: images/train\nnames: [cat]")
     assert tags_of(tmp_path) == TAGS
     assert read_dataset(export).model_labelled == 1
+    if format == "yolo":
+        corrected = export / "labels/train/a.txt"
+        os.utime(corrected, (0, corrected.stat().st_mtime + 60))
+        assert read_dataset(export).model_labelled == 0
     for folder in "cat", "dog":
         shutil.rmtree(tmp_path / folder)
     assert tags_of(tmp_path) == {"a.jpg": ["cat"]}

@@ -192,7 +192,6 @@ def test_drawn_boxes_are_kept_as_drawn(tmp_path, dataset, format):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.xfail  # SHIM
 def test_held_out_photos_are_not_trained_on(tmp_path, dataset, detections, format):
     export_labels(format, tmp_path / "out", dataset, detections, THRESHOLDS, val_share=0.3)
     train, val = (

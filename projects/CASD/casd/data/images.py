@@ -67,9 +67,10 @@ def upright_rgb(image: Image.Image) -> Image.Image:
 
 def checked_size(path: Path) -> tuple[int, int]:
     """`image_size`, which also refuses a JPEG or PNG that is cut short. Only suspect files are decoded."""
-    with _opened(path) as image, path.open("rb", buffering=0) as file:
+    with _opened(path) as image:
         size = _turned(image.size, _orientation(image))
         if ending := _ENDINGS.get(image.format or ""):
+            file = _file_of(image)
             file.seek(-len(ending), os.SEEK_END)
             if file.read() != ending:  # cut short, or followed by a camera maker's notes
                 image.draft(None, (1, 1))
@@ -148,8 +149,15 @@ def _opened(path: Path | IO[bytes]) -> Iterator[Image.Image]:
         raise InputError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error})") from None
 
 
+def _file_of(image: Image.Image) -> IO[bytes]:
+    """The file of an image that is opened and not yet decoded."""
+    return image.fp  # type: ignore[attr-defined]
+
+
 def _orientation(image: Image.Image) -> int:
     if image.format == "TIFF":  # Pillow turns these itself
+        return 1
+    if image.format == "JPEG" and image.info.keys().isdisjoint(("exif", "xmp")):  # nothing to parse
         return 1
     try:
         # The base class's method, because PNG's own decodes the whole file.
@@ -187,7 +195,7 @@ def _deep_colours(image: Image.Image) -> np.ndarray | None:
         return None
     import cv2  # slow to import, and seldom needed
 
-    file = image.fp  # type: ignore[attr-defined]
+    file = _file_of(image)
     file.seek(0)
     values = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
     return None if values is None else values[..., 2::-1].astype(np.float32)

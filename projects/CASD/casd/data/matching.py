@@ -46,7 +46,9 @@ def same_photos(wanted: Sequence[TaggedImage], among: Sequence[TaggedImage]) -> 
 
     def copies(image: TaggedImage) -> list[int]:
         rows = by_size.get(image.path.stat().st_size, [])
-        return [row for row in rows if content_key(among[row].path) == content_key(image.path)]
+        rows = [row for row in rows if content_key(among[row].path) == content_key(image.path)]
+        itself = [row for row in rows if among[row].path == image.path]
+        return itself or [row for row in rows if among[row].path.name == image.path.name] or rows
 
     matches = list(map(copies, wanted))
     if all(matches):

@@ -52,7 +52,7 @@ def _classes(annotations: Annotations) -> tuple[list[str], dict[str, int]]:
     refuse_undecoded(source, sorted(set(written)))
     spellings: dict[str, str] = {}
     for name in written:
-        spellings.setdefault(class_name(name), name.strip())
+        spellings.setdefault(class_name(name), " ".join(name.split()))
     if not annotations.keeps_order:
         spellings = {name: name for name in sorted(spellings)}
     if "" in spellings:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from casd.data.readers.entries import Annotations, Entry, Label, numbers, stated_size
+from casd.data.readers.entries import Annotations, Entry, Label, numbers, stated_size, written_name
 from casd.data.readers.provenance import MODEL_LABELLED
 from casd.data.readers.shapes import around
 from casd.data.readers.splits import split_named
@@ -19,9 +19,7 @@ def read_coco(path: Path, content: Item) -> Annotations:
         if unknown := sorted({_id(annotation[key]) for annotation in annotations} - known.keys()):
             raise ValueError(f"annotations have a {key} that is not listed: {listing(unknown)}")
 
-    names = {
-        key: "" if category["name"] is None else str(category["name"]) for key, category in categories.items()
-    }
+    names = {key: written_name(category["name"]) for key, category in categories.items()}
     by_model = _is_ours(content, annotations)
     entries = {key: _entry(image, by_model) for key, image in images.items()}
     for annotation in annotations:

@@ -55,7 +55,7 @@ _BOOKKEEPING = re.compile(
     r"|date|time|datetime|timestamp|year|(created|updated)at|lat|latitude|lon|longitude"
 )
 _NEVER_A_CLASS = re.compile(
-    r"unnamed|index|k?fold|annotator|annotationid|leadtime|agreement|reviewer|reviewed|verified|checked"
+    r"unnamed|confidence|index|k?fold|annotator|annotationid|leadtime|agreement|reviewer|reviewed|verified|checked"
     r"|(is)?(difficult|truncated|occluded|groupof|depiction)|iscrowd|isinside"
 )
 
@@ -153,6 +153,10 @@ class Columns:
             return self._by_content(self._given(self.request.tag_columns))
         named = [k for k in self.unexplained if self.words[k] in TAG_HEADERS]
         tags, flags = self._by_content(named)
+        for k in tags:
+            values = self.table.values(k)
+            if {cell for cell in values if number(cell) is not None} == {"0", "1"} and len(values) == 3:
+                self._refuse_slip(k)
         if tags and (not flags or any(number(cell) is None for k in tags for cell in self.table.values(k))):
             return self._one_kind(tags), []
         return self._by_elimination(named)
@@ -229,7 +233,8 @@ class Columns:
         filled = [k for k in self.unexplained if table.values(k)]
         rest, flags = self._by_content(filled)
         for k in rest:
-            self._refuse_slip(k)
+            if k not in named:
+                self._refuse_slip(k)
         words = [k for k in rest if k in named or any(number(cell) is None for cell in table.values(k))]
         if flags and (words or (named and len(flags) == 2)):
             names = listing([table.header[k] for k in sorted({*words, *flags})])
@@ -259,7 +264,7 @@ class Columns:
         cells = [cell for cell in table.column(k) if cell]
         odd = [cell for cell in cells if yes_or_no(cell) is None]
         counts = len(self.unexplained) > 1 and "0" in cells and all(map(str.isdecimal, cells))
-        if odd and (2 * len(odd) < len(cells) or counts) and self.words[k] not in TAG_HEADERS:
+        if odd and (2 * len(odd) < len(cells) or counts):
             raise ValueError(
                 f"line {table.line_of(k, odd[0])} has {odd[0]!r} under {table.header[k]}, where 0 or 1 "
                 "belongs. Correct it, or name the column with --ignore-column or --tag-column."
@@ -267,7 +272,8 @@ class Columns:
 
 
 def _could_be_tags(cell: str) -> bool:
-    """Not a mark, a measurement or a sentence."""
+    """Not a mark, a measurement, a date or a sentence."""
     is_measurement = number(cell) is not None and not cell.isdecimal() and "," not in cell
     is_sentence = not is_list(cell) and any(len(part.split()) > 6 for part in re.split("[,;|]", cell))
-    return any(map(str.isalnum, cell)) and not is_measurement and not is_sentence
+    is_date = bool(re.match(r"\d{1,4}([-/.:])\d\d?\1\d", cell))
+    return any(map(str.isalnum, cell)) and not (is_measurement or is_date or is_sentence)

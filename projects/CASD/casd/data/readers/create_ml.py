@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from casd.data.readers.entries import Entry, Label, numbers
+from casd.data.readers.entries import Entry, Label, numbers, written_name
 from casd.data.readers.shapes import centred
 
 _IMAGE_KEYS = ("image", "imagefilename")
@@ -23,4 +23,4 @@ def _label(item: dict[str, Any] | str) -> Label:
     if isinstance(item, str):  # for its classifiers
         return Label(item)
     box = centred(*numbers(item["coordinates"][key] for key in ("x", "y", "width", "height")))
-    return Label(str(item["label"]), box if any(box) else None)
+    return Label(written_name(item["label"]), box if any(box) else None)

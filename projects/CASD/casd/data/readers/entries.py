@@ -62,6 +62,11 @@ def class_name(written: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", written).lower().split())
 
 
+def written_name(value: object) -> str:
+    """A class name from JSON, where it may be a number or null."""
+    return "" if value is None else str(value)
+
+
 def numbers(values: Iterable[str | float]) -> list[float]:
     """Coordinates as floats. Raises ValueError unless each is finite."""
     parsed = [float(value) for value in values]

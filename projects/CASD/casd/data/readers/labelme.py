@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from casd.data.readers.entries import Entry, Label, numbers, stated_size
+from casd.data.readers.entries import Entry, Label, numbers, stated_size, written_name
 from casd.data.readers.shapes import around, around_ellipse
 
 
 def labelme_entry(content: dict[str, Any]) -> Entry:
-    labels = [Label(str(shape["label"]), _box(shape)) for shape in content["shapes"]]
+    labels = [Label(written_name(shape["label"]), _box(shape)) for shape in content["shapes"]]
     labels += [Label(name) for name, is_ticked in (content.get("flags") or {}).items() if is_ticked]
     return Entry(
         [str(content["imagePath"])],

@@ -15,6 +15,7 @@ MODEL_LABELLED = "model-labelled"
 RECORD_FILE = "review/model_labels.json"
 _FORMAT_1_MARK = "review/least_certain.csv"
 _EXPORT_DEPTH = 3  # of ImageSets/Main/train.txt
+_COPYING_SECONDS = 5  # a copy of an export gets its files' times in another order
 _SAME_WITHIN = 0.25  # pixels: exports have whole ones, and formats round them
 
 Boxes = list[tuple[str, float, float, float, float]]
@@ -41,12 +42,22 @@ def provenance(annotations: Annotations, dataset: Dataset) -> Provenance:
     for folder in [source, *source.parents[:_EXPORT_DEPTH]]:
         if (folder / RECORD_FILE).is_file() and (found := _by_record(folder, dataset)):
             return found
-        if (folder / _FORMAT_1_MARK).is_file() and not (folder / RECORD_FILE).exists() and dataset.objects:
-            exported = (folder / "images", folder / "JPEGImages")
-            if annotations.metric != "coco" and any(map(dataset.images[0].path.is_relative_to, exported)):
-                return Provenance(len(dataset.images), untouched=True, is_export=True)
+        if annotations.metric != "coco" and (found := _by_format_1_times(folder, dataset)):
+            return found
     marked = len({entry.path for entry in annotations.entries if entry.by_model})
     return Provenance(marked, marked == len(dataset.images), is_export=marked > 0)
+
+
+def _by_format_1_times(export: Path, dataset: Dataset) -> Provenance | None:
+    """Its YOLO and VOC exports have no mark or record. Their list for review was written after the labels."""
+    if not (export / _FORMAT_1_MARK).is_file() or (export / RECORD_FILE).exists():
+        return None
+    if not any(dataset.images[0].path.is_relative_to(export / name) for name in ("images", "JPEGImages")):
+        return None
+    finished = (export / _FORMAT_1_MARK).stat().st_mtime + _COPYING_SECONDS
+    files = [*export.glob("labels/train/*.txt"), *export.glob("Annotations/*.xml")]
+    unchanged = sum(file.stat().st_mtime <= finished for file in files)
+    return Provenance(min(unchanged, len(dataset.images)), unchanged == len(files), is_export=True)
 
 
 def _by_record(export: Path, dataset: Dataset) -> Provenance | None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
+from casd.data.readers.entries import class_name
 from casd.errors import InputError, listing
 
 HELD_OUT = "held out"  # asks for val or, failing that, test
@@ -21,7 +22,7 @@ _FILLER = re.compile(r"set|data|images?|imgs?|photos|pics|files|split|folder|lab
 @lru_cache(maxsize=4096)
 def split_named(name: str) -> str | None:
     """The split that a name such as `Valid`, `train2017` or `training_set` stands for, and nothing else."""
-    word = _FILLER.sub("", name.lower())
+    word = _FILLER.sub("", class_name(name))
     return _ROLES.get(word) or _RARER_ROLES.get(word)
 
 

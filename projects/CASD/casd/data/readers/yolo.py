@@ -75,8 +75,11 @@ def read_yolo_folder(folder: Path, class_lists: Sequence[Path], request: Request
                 f"{path.parent}: holds several lists of classes; name the one to read, such as {path}"
             )
     entries, files = _paired(folder, request)
+    # labelImg keeps classes.txt among the label files, and writes none for a photo until someone saves it.
+    by_labelimg = any(file and file.parent / "classes.txt" in class_lists for file in files)
     for entry, file in zip(progress(entries, "Reading labels", unit="file"), files, strict=True):
-        entry.labelled, entry.boxes_are_fractions = bool(file), True
+        entry.labelled = bool(file) or not (by_labelimg or request.known_photos)
+        entry.boxes_are_fractions = True
         if file:  # labelImg numbers the classes anew in each folder
             nearest = next((parent for parent in file.parents if parent in names), class_lists[0].parent)
             entry.labels = _labels(file, names[nearest], has_keypoints=False)
