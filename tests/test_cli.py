@@ -13,6 +13,7 @@ from pycocotools.coco import COCO
 import casd
 from casd import cli
 from casd.data.catalog import load_dataset
+from casd.data.options import ReadOptions
 from casd.engine import checkpoints
 from casd.proposals.files import read_proposals
 from tests.commands.calls import casd_command, read_detections
@@ -139,7 +140,7 @@ def test_proposals_are_computed_and_converted(scenes, tmp_path):
     data = ["proposals", table, "--images", scenes.parent]
     assert casd_command(*data, "--generator", "selective_search", "--out", tmp_path / "a.pkl") == 0
     assert casd_command(*data, "--from", tmp_path / "a.pkl", "--out", tmp_path / "b.pkl") == 0
-    images = load_dataset(str(table), scenes.parent).images
+    images = load_dataset(str(table), ReadOptions(images=scenes.parent)).images
     [(computed, _)], [(converted, _)] = (
         read_proposals(tmp_path / name, images) for name in ("a.pkl", "b.pkl")
     )

@@ -14,6 +14,7 @@ from tests.data.samples import (
     tags_of,
     voc_xml,
     write,
+    write_devkit,
     write_voc,
     write_yolo,
 )
@@ -161,6 +162,13 @@ def test_label_studio_choices(tmp_path, said):
     assert tags_of(tmp_path) == TAGS
 
 
+def test_label_studio_answers_of_yes_and_no(tmp_path):
+    photos(tmp_path, "a.jpg", "b.jpg")
+    answers = {"a.jpg": "Yes", "b.jpg": "No"}
+    tasks = [label_studio_task(name, {"value": {"choices": [said]}}) for name, said in answers.items()]
+    assert tags_of(write(tmp_path / "export.json", json.dumps(tasks))) == {"a.jpg": ["yes"], "b.jpg": []}
+
+
 def test_camera_traps_keep_their_boxes(tmp_path):
     content = coco_content(TRUTH | {"d.jpg": [("empty", BOX)]})
     del content["annotations"][0]["bbox"], content["annotations"][-1]["bbox"]
@@ -224,6 +232,15 @@ def test_a_yolo_box_that_overhangs_by_rounding_is_clipped(tmp_path):
     write_yolo(tmp_path, TRUTH)
     write(tmp_path / "train/labels/b.txt", "1 0.5 0.751 1.001 0.5")
     assert boxes_of(tmp_path)["b.jpg"] == [[0, pytest.approx(16.032), 64, 32]]
+
+
+def test_suffixes_in_capitals_and_old_line_ends(tmp_path):
+    write_yolo(tmp_path / "yolo", TRUTH)
+    write(tmp_path / "yolo/data.yaml", "train: train/images\rnames: [cat, dog]\r")
+    write_devkit(tmp_path / "voc", TRUTH, train="abc", val="c")
+    for name in "yolo/train/labels/a.txt", "voc/ImageSets/Main/train.txt":
+        (tmp_path / name).rename((tmp_path / name).with_suffix(".TXT"))
+    assert tags_of(tmp_path / "yolo") == tags_of(tmp_path / "voc") == TAGS
 
 
 def test_darknets_lists_are_splits(tmp_path):
@@ -293,6 +310,45 @@ def test_a_photo_in_two_class_folders_is_one_image(tmp_path):
     assert tags_of(tmp_path) == {"Background/c.jpg": [], "cat/a.jpg": ["cat", "dog"], "dog/a.jpg": ["dog"]}
 
 
+@pytest.mark.parametrize(("yes", "no"), [("yes", "no"), ("1", "0")])
+def test_folders_that_answer_yes_or_no_are_one_class(tmp_path, yes, no):
+    photos(tmp_path, f"{yes}/a.jpg", f"{no}/b.jpg")
+    assert tags_of(tmp_path) == {f"{yes}/a.jpg": [yes], f"{no}/b.jpg": []}
+    assert read_dataset(tmp_path, keep_classes=(no,)).classes == [no, yes]
+
+
+def test_roboflows_folder_of_photos_with_two_tags(tmp_path):
+    photos(tmp_path, "cat/a.jpg", "cat dog/b.jpg", "dog/c.jpg")
+    with pytest.raises(InputError, match=r"'cat dog' may be.*--tag-separator"):
+        read_dataset(tmp_path)
+    assert tags_of(tmp_path, tag_separator="space")["cat dog/b.jpg"] == ["cat", "dog"]
+    assert read_dataset(tmp_path, tag_separator="none").classes == ["cat", "cat dog", "dog"]
+
+
+@pytest.mark.parametrize("albums", [("2024-05-01", "2024-05-02"), ("100CANON", "101CANON")])
+def test_albums_are_not_classes(tmp_path, albums):
+    photos(tmp_path, *(f"{album}/a.jpg" for album in albums))
+    with pytest.raises(InputError, match=r"does not sound like a class.*--class-level 1"):
+        read_dataset(tmp_path)
+
+
+def test_yolo_labels_that_fit_no_photo_do_not_make_negatives(tmp_path):
+    photos(tmp_path, "images/a.jpg")
+    write(tmp_path / "classes.txt", "cat")
+    write(tmp_path / "labels/3f2a9c1b-a.txt", "0 .5 .5 .2 .2")
+    with pytest.raises(InputError, match="no image has a label file"):
+        read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("box", [(0.1, 0.1, 0.5, 0.5), (40, 20, 100, 50), (30, 20, 5, 6)])
+def test_boxes_in_another_order_or_unit_are_reported(tmp_path, box, said):
+    photos(tmp_path, "a.jpg")
+    assert tags_of(write(tmp_path / "a.json", json.dumps(coco_content({"a.jpg": [("cat", box)]})))) == {
+        "a.jpg": ["cat"]
+    }
+    assert "1 images have a box that leaves the photo or has no size" in said.text
+
+
 def test_folders_within_folders_need_a_level(tmp_path):
     photos(tmp_path, "may/cat/a.jpg", "may/dog/b.jpg", "june/cat/c.jpg")
     with pytest.raises(InputError, match=r"june, may .give --class-level 1. or cat, dog"):
@@ -330,6 +386,8 @@ def test_a_stray_file_beside_class_folders(tmp_path, name, text):
         ("parts.csv", "image,split\na.jpg,train\nb.jpg,test"),
         ("sheet.csv", "image,artist\na.jpg,me"),
         ("labels.ods", "anything"),
+        ("labels.json", '{"classes": ["cat", "dog"], "labels": {"a": 0, "b": 1}}'),
+        ("may/a.xmp", "<dc:subject><rdf:li>cat</rdf:li></dc:subject>"),
     ],
 )
 def test_folder_names_are_not_read_while_annotations_lie_unread(tmp_path, name, text):

@@ -55,6 +55,10 @@ def table(tmp_path):
         "image,label,category\na.jpg,0,cat\na.jpg,1,dog\nb.jpg,1,dog\nc.jpg,,",
         "image,labels\na.jpg,['cat' 'dog']\nb.jpg,\"('dog',)\"\nc.jpg,[]",
         "id,label\na,cat;dog\nid,label\nb,dog\nc,",
+        "id,label,present\na,cat,x\na,dog,x\nb,cat,\nb,dog,x\nc,cat,",
+        "id,label,answer\na,cat,accept\na,dog,accept\nb,dog,accept\nc,cat,reject",
+        "ImageId,ClassId,EncodedPixels\na,cat,3 1\na,dog,9 2\nb,cat,\nb,dog,4 4\nc,cat,\nc,dog,",
+        "id,label,score,occluded\na,cat,5,0\na,dog,3,1\nb,dog,4,0\nc,,1,",
     ],
 )
 def test_every_way_to_write_a_table_reads_the_same(table, text):
@@ -96,6 +100,13 @@ def test_a_code_page_is_named_and_not_guessed(table, tag, encoding):
         ("id,target\na,16 0\nb,5", "--tag-separator space"),
         ("image,tags\na,cat\nb,dog\nc,cat/dog", "--tag-separator '/'"),
         ("image,label,confidence\na.jpg,cat,0.2", "line 2 has '0.2'.*--min-confidence"),
+        ("image,label,score\na.jpg,cat,0.2", "line 2 has '0.2'.*--min-confidence"),
+        ("id,label,seen\na,cat,1\na,dog,0\nb,dog,1", "seen may say whether.*--ignore-column seen"),
+        ("id,class,label\na,cat,1\na,dog,0\nb,dog,1", "label may say whether"),
+        ("image,tags\na,#cat #dog\nb,#yak", "--tag-separator space"),
+        ("image,tags\na,cat\nb,#REF!", "'#REF!' does not look like a tag"),
+        ("image,tags\na,cat\nb,?", r"'\?' does not look like a tag.*--keep-class"),
+        ("id,label,Usage\na,cat,Training\nb,dog,PublicTest", "'PublicTest' under Usage"),
         ("image,label,category\na.jpg,cat,indoor", "label, category may each.*--tag-column"),
         ("image,animal,night\na.jpg,cat,1\nb.jpg,dog,0", "animal, night may each.*--ignore-column"),
         ("image,label,blurred\na.jpg,1,0\nb.jpg,0,1", "label, blurred may each"),
@@ -181,6 +192,9 @@ def test_limits(table, monkeypatch):
         ("id,label\na,1\nb,0\nc,1", {"keep_classes": ("0",)}, ["1", "0", "1"]),
         ("id,label\na,1\nb,0\nc,2", {}, ["1", "0", "2"]),
         ("id,xmin,class\na,5,1\nb,5,0\nc,5,1", {}, ["1", "0", "1"]),
+        ("id,x,Target\na,5,1\nb,,0\nc,5,1", {}, ["target", "", "target"]),
+        ("id,bus,train\na,1,0\nb,0,1\nc,0,0", {}, ["bus", "train", ""]),
+        ("id,test\na,1\nb,0\nc,1", {"tag_columns": ("test",)}, ["test", "", "test"]),
         ("id,label\na,cat\nb,Empty\nc,none", {"keep_classes": ("EMPTY",)}, ["cat", "empty", ""]),
         ("id,label,conf\na,cat,0.9\nb,cat,0.2\nc,cat,0.5", {"min_confidence": 0.5}, ["cat", "", "cat"]),
         ("id,pet,night\na,cat,1\nb,,1\nc,,0", {"tag_columns": ("Pet",)}, ["cat", "", ""]),
@@ -202,7 +216,10 @@ def test_a_name_for_nothing_is_reported(table, said):
 
 @pytest.mark.parametrize(
     "column",
-    ["split train val test", "Set Training validation TEST", "part train dev test", "is_valid 0 1 1"],
+    [
+        *("split train val test", "Set Training validation TEST", "part train dev test"),
+        *("is_valid 0 1 1", "is_training_image 1 0 0", "train yes no no", "test 0 1 1"),
+    ],
 )
 def test_a_column_of_splits(table, column):
     header, *splits = column.split()
@@ -211,9 +228,10 @@ def test_a_column_of_splits(table, column):
         f"image,label,{header}\n" + "".join(f"{n},cat,{s}\n" for n, s in zip(TAGS, splits, strict=True)),
     )
     assert list(tags_of(table)) == list(tags_of(table.parent)) == ["a.jpg"]
-    assert list(tags_of(table, split="val")) == (["b.jpg", "c.jpg"] if header == "is_valid" else ["b.jpg"])
+    has_two_splits = splits[1] == splits[2]
+    assert list(tags_of(table, split="val")) == (["b.jpg", "c.jpg"] if has_two_splits else ["b.jpg"])
     assert list(tags_of(table, only="all")) == list(TAGS)
-    if header != "is_valid":
+    if not has_two_splits:
         assert list(tags_of(table, only="test")) == ["c.jpg"]
 
 

@@ -49,4 +49,5 @@ def test_layer_wise_distance_matches_the_reference(attention):
 
 def test_spread_leaves_out_padding():
     attention = torch.tensor([[0.0, 1, 0, 1], [0.7, 0.7, 0.7, 0.7], [9, 0, 0, 0]]).view(1, 1, 3, 1, 2, 2)
-    assert distillation.spread(attention, torch.tensor([[True, True, False]])) == pytest.approx(0.25)
+    is_proposal = torch.tensor([[True, True, False]])
+    assert distillation.attention_spread(attention, is_proposal) == pytest.approx(0.25)

@@ -56,8 +56,10 @@ def test_the_labeller_example(tmp_path):
     assert len(casd.load(folder)(dataset.images[0].path))
 
 
-def test_the_miner_example():
-    base, settings = run_example(*MINER)
+@pytest.mark.parametrize("result_type", ["Picks", "Seeds"])  # miners written for 0.1.0 use the second
+def test_the_miner_example(result_type):
+    code, config = MINER
+    base, settings = run_example(code.replace("Picks", result_type), config)
     assert_trains_and_detects(*tiny_model(base, **settings))
     boxes = torch.tensor([[[0.0, 0, side, side] for side in (1, 2, 3)]])
     scores = torch.tensor([[[1.0], [0.5], [0.25]]])

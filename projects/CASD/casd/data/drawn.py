@@ -12,7 +12,7 @@ from casd.data.matching import same_photos
 from casd.data.options import DEFAULTS, ReadOptions
 from casd.data.readers import read_dataset
 from casd.data.readers.entries import Request, class_name
-from casd.data.readers.shapes import ROUNDING
+from casd.data.readers.shapes import implausible
 from casd.errors import InputError, listing
 
 logger = logging.getLogger(__name__)
@@ -108,11 +108,7 @@ def _read_boxes(boxes: Path, dataset: Dataset, options: ReadOptions) -> tuple[Da
 
 
 def _fault(image: TaggedImage, objects: Objects) -> str | None:
-    extent = _extent(image)
-    clipped = objects.boxes.clip(0, extent)
-    overhangs = (abs(objects.boxes - clipped) > np.maximum(ROUNDING * extent, 1)).any(axis=1)
-    is_empty = (clipped[:, 2:] <= clipped[:, :2]).any(axis=1)
-    for box in objects.boxes[overhangs | is_empty]:
+    for box in objects.boxes[implausible(objects.boxes, image)]:
         return f"{', '.join(f'{side:.0f}' for side in box)} on {image.width} x {image.height}"
     return None
 

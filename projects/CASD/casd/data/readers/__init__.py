@@ -70,11 +70,11 @@ def _keep_split(annotations: Annotations, wanted: str) -> list[Entry]:
 def _joined(parts: list[Annotations]) -> Annotations:
     if len(parts) == 1:
         return parts[0]
+    # Each part numbers its images anew.
+    entries = [replace(entry, source_id=None) for part in parts for entry in part.entries]
     return replace(
         parts[0],
-        entries=[
-            replace(entry, source_id=None) for part in parts for entry in part.entries
-        ],  # each counts anew
+        entries=entries,
         classes=[name for part in parts for name in part.classes],
         category_ids={},
     )

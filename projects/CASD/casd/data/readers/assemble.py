@@ -10,7 +10,7 @@ import numpy as np
 from casd.data.dataset import Dataset, Objects, TaggedImage
 from casd.data.images import checked_size, unique_names
 from casd.data.readers.entries import Annotations, Entry, class_name
-from casd.data.readers.shapes import in_photo
+from casd.data.readers.shapes import implausible, in_photo
 from casd.data.readers.text import refuse_undecoded
 from casd.errors import InputError, listing
 from casd.limits import MAX_CLASSES
@@ -97,6 +97,16 @@ def _objects(
             f"{source}: the boxes of {len(misfits)} images were drawn on a picture of another shape: "
             f"{listing(misfits, 3)}. Use the photos that were labelled, or correct the stated sizes."
         )
-    if lacking := [image.name for image, found in zip(images, objects, strict=True) if not found.complete]:
-        logger.warning(f"{source}: {len(lacking):,} images have a tag with no box: {listing(lacking, 3)}")
+    _warn_of_odd_boxes(source, list(zip(images, objects, strict=True)))
     return objects
+
+
+def _warn_of_odd_boxes(source: Path | str, pairs: Sequence[tuple[TaggedImage, Objects]]) -> None:
+    """They are not refused, since training needs only the tags."""
+    if lacking := [image.name for image, found in pairs if not found.complete]:
+        logger.warning(f"{source}: {len(lacking):,} images have a tag with no box: {listing(lacking, 3)}")
+    if odd := [image.name for image, found in pairs if implausible(found.boxes, image).any()]:
+        logger.warning(
+            f"{source}: {len(odd):,} images have a box that leaves the photo or has no size: "
+            f"{listing(odd, 3)}. If the coordinates are in another order or unit, scores will be wrong."
+        )

@@ -17,12 +17,13 @@ _YES = (
 )
 _NO = "false no n falsch nein faux non falso não onwaar nee falskt falsk usann epätosi fałsz nie ☐"
 _WORDS = dict.fromkeys([*_YES.split(), "pravda", "igaz", "истина", "да", "是", *TICKS], True)
+_WORDS |= {"present": True, "absent": False, "accept": True, "reject": False}
 _WORDS |= dict.fromkeys([*_NO.split(), "nepravda", "hamis", "ложь", "нет", "否", "none", "null"], False)
 _NUMBERS = {1.0: True, 0.0: False, -1.0: False}
 
 _USUAL_SEPARATORS = "[;,|\t\r\n\uff0c\uff1b\u3001]"
 _NAMED_SEPARATORS = {"space": r"\s", " ": r"\s", "none": "(?!)"}
-_DOUBTFUL_SEPARATORS = (" and ", "/", "+", "&", " ")  # which also occur within names
+_DOUBTFUL_SEPARATORS = (" and ", "/", "+", "&", ":", " ")  # which also occur within names
 _CLASS_KEYS = ("choices", "label", "class", "class_name", "category_name", "categories", "category", "name")
 
 
@@ -101,7 +102,7 @@ def doubtful_separator(tags: Collection[str]) -> tuple[str, str] | None:
                 places[part].add((place, len(parts)))
         for tag, words in sorted(split.items()):
             recur = all(uses[word] > 1 for word in words) and any(len(places[word]) > 1 for word in words)
-            coded = separator == " " and (all(map(str.isdecimal, words)) or "_" in tag)
+            coded = separator == " " and (all(map(str.isdecimal, words)) or "_" in tag or " #" in tag)
             if len(words) > 1 and (recur or coded):
                 return separator, tag
     return None

@@ -19,35 +19,16 @@ IMAGE_HEADERS = (
     *("imagefilename", "fname", "img", "imgpath", "imgname", "photo", "picture", "imageurl", "imageid", "id"),
 )
 TAG_HEADERS = (
-    *(
-        "tags",
-        "tag",
-        "classname",
-        "classnames",
-        "labelname",
-        "labelnames",
-        "labels",
-        "classes",
-        "class",
-        "label",
-    ),
-    *(
-        "categoryname",
-        "categories",
-        "category",
-        "keywords",
-        "choice",
-        "choices",
-        "objects",
-        "species",
-        "breed",
-    ),
-    *("findinglabels", "target", "classid", "labelid", "categoryid"),
+    *("tags", "tag", "classname", "classnames", "labelname", "labelnames", "labels", "classes", "class"),
+    *("label", "categoryname", "categories", "category", "keywords", "choice", "choices", "objects"),
+    *("species", "breed", "findinglabels", "target", "classid", "labelid", "categoryid"),
 )
-SPLIT_HEADERS = ("split", "subset", "set", "partition")
-_SPLIT_FLAGS = {"isvalid": "val", "isval": "val", "istest": "test", "istrain": "train"}
-_CONFIDENCE_HEADERS = ("confidence", "conf", "probability")
-_PRESENCE_HEADERS = ("present", "ispresent", "presence", "exists", "value", "count")
+SPLIT_HEADERS = ("split", "subset", "set", "partition", "usage")
+_CONFIDENCE_HEADERS = ("confidence", "conf", "probability", "prob")
+# A blank under the first says that the row's tag is absent, and under the second says nothing.
+_PRESENCE_HEADERS = ("present", "ispresent", "presence", "exists", "positive", "ispositive", "encodedpixels")
+_AMOUNT_HEADERS = ("value", "count", "answer")
+_OBJECT_TRAIT = r"(is)?(difficult|truncated|occluded|groupof|depiction)|iscrowd|isinside"
 _BOX_HEADER = re.compile(r"[xy]|[xy](min|max|center)|b?box(es|[xywh])?|left|top")
 _BOOKKEEPING = re.compile(
     r"(image|img)?(width|height|size|url)|[wh]|right|bottom|area|depth|format|md|sha|hash|location|site"
@@ -56,7 +37,7 @@ _BOOKKEEPING = re.compile(
 )
 _NEVER_A_CLASS = re.compile(
     r"unnamed|confidence|index|k?fold|annotator|annotationid|leadtime|agreement|reviewer|reviewed|verified|checked"
-    r"|(is)?(difficult|truncated|occluded|groupof|depiction)|iscrowd|isinside"
+    rf"|{_OBJECT_TRAIT}"
 )
 
 
@@ -73,6 +54,10 @@ class Table:
     def values(self, k: int) -> list[str]:
         """The different things that a column says."""
         return [cell for cell in dict.fromkeys(self.column(k)) if cell.lower() not in BLANKS]
+
+    def varies(self, k: int, within: int) -> bool:
+        """Whether some rows that agree in the column `within` differ in column k."""
+        return len(set(zip(self.column(within), self.column(k), strict=True))) > len(set(self.column(within)))
 
     def line_of(self, k: int, cell: str) -> int:
         return next(line for line, row in self.rows.items() if row[k] == cell)
@@ -111,9 +96,10 @@ class Columns:
     @cached_property
     def split_column(self) -> int | None:
         """By its name, or by holding only names of splits. A column of tags may hold `train` alone."""
-        for k in self.free:
+        given_as_tags = self._given(self.request.tag_columns, required=False)
+        for k in (k for k in self.free if k not in given_as_tags):
             word, values = self.words[k], self.table.values(k)
-            if word in _SPLIT_FLAGS or (word == "split" and values):
+            if self._flagged_split(k) or (word == "split" and values):
                 return k
             if word in SPLIT_HEADERS and any(map(split_named, values)):
                 return k
@@ -135,7 +121,7 @@ class Columns:
         k, table = self.split_column, self.table
         if k is None or self.request.split == "all":
             return [table.split] * len(table.rows)
-        if marked := _SPLIT_FLAGS.get(self.words[k]):
+        if marked := self._flagged_split(k):
             meanings = {True: marked, False: "val" if marked == "train" else "train", None: None}
             splits = {cell: meanings[yes_or_no(cell)] for cell in dict.fromkeys(table.column(k))}
         else:
@@ -161,23 +147,55 @@ class Columns:
             return self._one_kind(tags), []
         return self._by_elimination(named)
 
-    def presence(self) -> list[bool]:
+    def presence(self, tag_columns: list[int]) -> list[bool]:
         """Whether each row's tag is there, in a table that also lists what was checked and is absent."""
-        least, table = self.request.min_confidence, self.table
-        for k in self.free:
-            word, values = self.words[k], table.values(k)
-            if word in _CONFIDENCE_HEADERS and least:
-                return [(value := number(cell)) is None or value >= least for cell in table.column(k)]
-            if word in _CONFIDENCE_HEADERS and (odd := [cell for cell in values if yes_or_no(cell) is None]):
-                raise ValueError(
-                    f"line {table.line_of(k, odd[0])} has {odd[0]!r} under {table.header[k]}, not 0 or 1. "
-                    "Say which rows count with --min-confidence, or take all with --ignore-column "
-                    f"{table.header[k]}."
-                )
-            if word in _CONFIDENCE_HEADERS + _PRESENCE_HEADERS or (word == "score" and self.holds_flags(k)):
-                absent = {cell for cell in values if yes_or_no(cell, self.has_ticks) is False}
+        table = self.table
+        others = [k for k in self.free if k not in tag_columns and k != self.split_column and table.values(k)]
+        for k in others:
+            if self._holds_confidences(k):
+                return self._confident(k)
+            if self.words[k] in _PRESENCE_HEADERS + _AMOUNT_HEADERS:
+                cells = table.values(k) if self.words[k] in _AMOUNT_HEADERS else set(table.column(k))
+                absent = {cell for cell in cells if yes_or_no(cell, self.has_ticks) is False}
                 return [cell not in absent for cell in table.column(k)]
+        for k in others:
+            if self._may_deny_tags(k, tag_columns[0]):
+                raise ValueError(
+                    f"the column {table.header[k]} may say whether each row's tag is in the photo. If so, "
+                    f"rename it to present; if not, give --ignore-column {table.header[k]}."
+                )
         return [True] * len(table.rows)
+
+    def _holds_confidences(self, k: int) -> bool:
+        if self.words[k] != "score":
+            return self.words[k] in _CONFIDENCE_HEADERS
+        return all(0 <= (number(cell) or 0) <= 1 for cell in self.table.values(k))  # and not stars
+
+    def _confident(self, k: int) -> list[bool]:
+        least, table = self.request.min_confidence, self.table
+        if least:
+            return [(value := number(cell)) is None or value >= least for cell in table.column(k)]
+        said = {cell: yes_or_no(cell, self.has_ticks) for cell in table.values(k)}
+        if odd := [cell for cell, answer in said.items() if answer is None]:
+            raise ValueError(
+                f"line {table.line_of(k, odd[0])} has {odd[0]!r} under {table.header[k]}, not 0 or 1. "
+                "Say which rows count with --min-confidence, or take all with --ignore-column "
+                f"{table.header[k]}."
+            )
+        return [said.get(cell) is not False for cell in table.column(k)]
+
+    def _may_deny_tags(self, k: int, tag_column: int) -> bool:
+        """Whether a column of yes and no describes neither the photo nor the class, but the pair."""
+        if self.has_boxes or re.fullmatch(_OBJECT_TRAIT, self.words[k]) or not self.holds_flags(k):
+            return False
+        return self.table.varies(k, within=self.table.image_column) and self.table.varies(k, tag_column)
+
+    def _flagged_split(self, k: int) -> str | None:
+        """The split that a 1 stands for in a column such as `is_valid` or `test`."""
+        word = self.words[k]
+        may_be_a_class = word == "train" and not columns_named(self.table.header, TAG_HEADERS)
+        split = None if may_be_a_class or word == "valid" else split_named(word.removeprefix("is"))
+        return split if split and self.holds_flags(k) else None
 
     def _given(self, names: Sequence[str], required: bool = True) -> list[int]:
         header = list(map(class_name, self.table.header))
@@ -199,9 +217,17 @@ class Columns:
         kept = set(map(class_name, self.request.keep_classes)) & set(map(class_name, table.values(k)))
         if word not in TAG_HEADERS:
             return bool(kept) and self.unexplained == [k]
-        said = set(zip(table.column(table.image_column), table.column(k), strict=True))
-        says_both = len({image for image, _ in said}) < len(said)
-        return bool(kept) or self.has_boxes or says_both or word.endswith("id")
+        return (
+            bool(kept)
+            or self._zeros_have_boxes(k)
+            or table.varies(k, table.image_column)
+            or word.endswith("id")
+        )
+
+    def _zeros_have_boxes(self, k: int) -> bool:
+        sides = [side for side, word in enumerate(self.words) if _BOX_HEADER.fullmatch(word)]
+        zeros = [row for row in self.table.rows.values() if number(row[k]) == 0]
+        return bool(sides) and (not zeros or any(row[sides[0]].lower() not in BLANKS for row in zeros))
 
     def _is_bookkeeping(self, k: int) -> bool:
         """A 0/1 column called `text`, `date` or `top` is a class, and one called `verified` is not."""

@@ -53,6 +53,7 @@ class Annotations:
     keeps_order: bool = False  # of `classes`, and their spelling
     category_ids: dict[str, SourceId] = field(default_factory=dict)
     metric: Metric = "voc"
+    may_be_answers: bool = False  # its two names may be a yes and a no, and not two classes
     one_file_each: bool = False  # so a photo with no file is one that nobody has labelled
 
 

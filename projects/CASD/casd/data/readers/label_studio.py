@@ -39,7 +39,8 @@ def read_label_studio(path: Path, tasks: list[Item], request: Request) -> Annota
         entry.boxes_are_fractions = True
         entries.append(entry)
     warn_of_repeats(path, [e.names[0] for e, done in zip(entries, submitted, strict=True) if len(done) > 1])
-    return Annotations(path, entries, path.parent)
+    has_boxes = any(label.box for entry in entries for label in entry.labels)
+    return Annotations(path, entries, path.parent, may_be_answers=not has_boxes)
 
 
 def warn_of_repeats(path: Path, names: list[str]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from casd.data.images import files_below, is_image
+from casd.data.readers.cells import yes_or_no
 from casd.data.readers.entries import Annotations, Entry, Request, class_name
 from casd.data.readers.splits import split_of_path
 from casd.errors import listing
@@ -13,7 +14,7 @@ from casd.errors import listing
 logger = logging.getLogger(__name__)
 
 _MEANS_NOTHING = re.compile(
-    r"empty|blank|none|null|nothing|bg|backgrounds?|neg|negatives?|unlabell?ed|untagged|notlabell?ed"
+    r"empty|blank|none|null|false|nothing|bg|backgrounds?|neg|negatives?|unlabell?ed|untagged|notlabell?ed"
     r"|no(label|tag|class|object|animal|defect|finding|detection)s?"
 )
 _NOT_PHOTOS = re.compile(r"segmentation|visuali[sz]ation|(^|/)masks/")
@@ -23,11 +24,10 @@ def drop_empty_classes(annotations: Annotations, keep: Collection[str]) -> None:
     """Take out the names, such as `empty`, by which people say that a photo has no tag."""
     used = {label.name for entry in annotations.entries for label in entry.labels}
     kept = set(map(class_name, keep))
-    names = {
-        name
-        for name in used.union(annotations.classes)
-        if _MEANS_NOTHING.fullmatch(re.sub(r"[\W_]", "", class_name(name))) and class_name(name) not in kept
-    }
+    names = set(filter(_means_nothing, used.union(annotations.classes)))
+    if annotations.may_be_answers and len(used) == 2 and set(map(yes_or_no, used)) == {True, False}:
+        names |= {name for name in used if not yes_or_no(name)}
+    names = {name for name in names if class_name(name) not in kept}
     if names:
         names -= _drawn_among_others(annotations.entries)
     if not names:
@@ -43,6 +43,10 @@ def drop_empty_classes(annotations: Annotations, keep: Collection[str]) -> None:
         f"Read as no tag, and not as a class: {listing(shown)}. That makes {count:,} images negatives. "
         f"--keep-class {shown[0]!r} makes it a class."
     )
+
+
+def _means_nothing(name: str) -> bool:
+    return bool(_MEANS_NOTHING.fullmatch(re.sub(r"[\W_]", "", class_name(name))))
 
 
 def _drawn_among_others(entries: Sequence[Entry]) -> set[str]:

@@ -147,13 +147,17 @@ class Contents:
             return any(one.unexplained or one.split_column is not None for one in columns)
         if suffix in (*TABLE_SUFFIXES, *_OPAQUE_SUFFIXES) and _SOUNDS_LIKE_TAGS.search(path.name):
             return True
+        if suffix == ".xmp":  # a photo manager's sidecar, which may hold keywords
+            return "dc:subject" in read_text(path, at_most=_SAMPLE_BYTES)
         if suffix not in _TEXT_SUFFIXES:
             return False
         text = read_text(path, at_most=_SAMPLE_BYTES).lower()
         if self.is_named_after_a_photo(name):
             return len(text.strip()) > len("{}")
         if suffix not in (".txt", ".csv", ".tsv"):
-            return not self._stems.isdisjoint(map(_stem, _IMAGE_NAME.findall(text)))
+            quoted = re.findall(r'"([^"]*)"', text) if _SOUNDS_LIKE_TAGS.search(path.name) else []
+            named_by_stem = 2 * len(self._stems.intersection(quoted)) > min(len(self._stems), 20)
+            return named_by_stem or not self._stems.isdisjoint(map(_stem, _IMAGE_NAME.findall(text)))
         # Prose may mention a photo. A list has one on most lines, as a cell or as the first word.
         lines = [line.strip() for line in text.splitlines() if line.strip()]
         listed = [
@@ -167,7 +171,9 @@ class Contents:
 
 def is_yolo_index(path: Path) -> bool:
     return bool(
-        re.search(r"""(^|[{,])\s*["']?names["']?\s*:""", read_text(path, at_most=_SAMPLE_BYTES), re.MULTILINE)
+        re.search(
+            r"""(^|[{,\r])\s*["']?names["']?\s*:""", read_text(path, at_most=_SAMPLE_BYTES), re.MULTILINE
+        )
     )
 
 

@@ -56,6 +56,16 @@ def in_photo(boxes: np.ndarray, entry: Entry, image: TaggedImage) -> np.ndarray:
     raise ValueError(f"{image.name} ({stated[0]:g} x {stated[1]:g}, but the photo is {size[0]} x {size[1]})")
 
 
+def implausible(boxes: np.ndarray, image: TaggedImage) -> np.ndarray:
+    """Which boxes (n, 4) leave their photo by more than rounding, have no area, or are not in pixels."""
+    extent = np.array([image.width, image.height] * 2)
+    clipped = boxes.clip(0, extent)
+    overhangs = (abs(boxes - clipped) > np.maximum(ROUNDING * extent, 1)).any(axis=1)
+    is_empty = (clipped[:, 2:] <= clipped[:, :2]).any(axis=1)
+    is_fraction = (boxes <= 1).all(axis=1)
+    return overhangs | is_empty | is_fraction
+
+
 def _same_shape(first: tuple[float, float], second: tuple[float, float]) -> bool:
     """Whether one could be the other, scaled and rounded to whole pixels."""
     (width, height), (large_width, large_height) = sorted([first, second])

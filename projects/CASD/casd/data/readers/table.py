@@ -41,7 +41,7 @@ def read_table(path: Path, table: Table, request: Request) -> Annotations:
         tag_columns, flag_columns = columns.tags_and_flags()
         row_tags = _named_tags(columns, tag_columns)
         row_splits = columns.splits()
-        presence = columns.presence() if tag_columns else [True] * len(table.rows)
+        presence = columns.presence(tag_columns) if tag_columns else [True] * len(table.rows)
         if "" in (names := table.column(table.image_column)):
             raise ValueError(f"line {table.line_of(table.image_column, '')} names no image")
     except ValueError as error:
@@ -105,6 +105,7 @@ def _named_tags(columns: Columns, tag_columns: list[int]) -> list[list[Label]]:
         row_tags.append(labels)
 
     _refuse_one_hot_lists(parsed.keys())
+    _refuse_placeholders({label.name for labels in parsed.values() for label in labels}, request)
     images = table.column(table.image_column)
     one_tag_a_cell = columns.has_boxes or columns.is_label_studio or len(tag_columns) > 1
     one_tag_a_cell |= len(set(images)) < 0.9 * len(images)
@@ -119,6 +120,17 @@ def _refuse_one_hot_lists(cells: Collection[str]) -> None:
     are_flags = all(set(items) <= {"0", "1", "0.0", "1.0"} for items in lists)
     if are_flags and len(lengths := set(map(len, lists))) == 1 and lengths.pop() > 1:
         raise ValueError("the tags are lists of 0 and 1, which name no class. Give each class a column.")
+
+
+def _refuse_placeholders(tags: Collection[str], request: Request) -> None:
+    """What people write where they do not know, and spreadsheets where a formula failed."""
+    kept = set(map(class_name, request.keep_classes))
+    for tag in sorted(tags):
+        if re.fullmatch(r"\?+|-1|#[A-Z/0]+[!?]", tag) and class_name(tag) not in kept:
+            raise ValueError(
+                f"{tag!r} does not look like a tag. Correct those rows or take them out, or make it a class "
+                f"with --keep-class={tag!r}."
+            )
 
 
 def _refuse_joined_tags(tags: Collection[str]) -> None:

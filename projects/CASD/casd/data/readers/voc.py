@@ -16,7 +16,7 @@ from casd.progress import progress
 def split_list(devkit: Path, split: str) -> Path | None:
     """The devkit's list for a split: trainval and test where test is annotated, otherwise train and val."""
     lists: dict[str, Path] = {}
-    for path in sorted(devkit.glob("ImageSets/Main/*.txt"), key=lambda path: (len(path.name), path)):
+    for path in sorted(devkit.glob("ImageSets/Main/*.[tT][xX][tT]"), key=lambda path: (len(path.name), path)):
         name = "trainval" if path.stem == "trainval" else split_named(path.stem)
         if name and listed_ids(path):
             lists.setdefault(name, path)

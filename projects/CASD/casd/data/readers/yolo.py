@@ -36,7 +36,8 @@ def label_file(image: Path) -> Path | None:
     """The image's labels: in the `labels` folder that mirrors its `images` folder, or beside it."""
     beside = image.with_suffix(".txt")
     mirrored = Path("/labels/".join(beside.as_posix().rsplit("/images/", 1)))
-    return next((file for file in (mirrored, beside) if file.is_file()), None)
+    files = (file.with_suffix(suffix) for suffix in (".txt", ".TXT") for file in (mirrored, beside))
+    return next(filter(Path.is_file, files), None)
 
 
 def read_yolo(path: Path, request: Request, folder: Path | None = None) -> Annotations:
@@ -54,10 +55,7 @@ def read_yolo(path: Path, request: Request, folder: Path | None = None) -> Annot
         files = [entry.path and label_file(entry.path) for entry in entries]
     else:  # exported without its photos
         entries, files = _paired(path.parent, request)
-    if entries and not any(files):
-        stem = PurePosixPath(entries[0].names[0]).stem
-        raise InputError(f"{path}: no image has a label file, such as labels/{stem}.txt")
-
+    _require_labels(path, entries, files)
     for entry, file in zip(progress(entries, "Reading labels", unit="file"), files, strict=True):
         entry.labels = _labels(file, names, "kpt_shape" in settings) if file else []
         entry.boxes_are_fractions, entry.by_model = True, settings.get("contents") == MODEL_LABELLED
@@ -75,6 +73,7 @@ def read_yolo_folder(folder: Path, class_lists: Sequence[Path], request: Request
                 f"{path.parent}: holds several lists of classes; name the one to read, such as {path}"
             )
     entries, files = _paired(folder, request)
+    _require_labels(class_lists[0], entries, files)
     # labelImg keeps classes.txt among the label files, and writes none for a photo until someone saves it.
     by_labelimg = any(file and file.parent / "classes.txt" in class_lists for file in files)
     for entry, file in zip(progress(entries, "Reading labels", unit="file"), files, strict=True):
@@ -86,6 +85,12 @@ def read_yolo_folder(folder: Path, class_lists: Sequence[Path], request: Request
     _assign_splits(folder, entries, request)
     classes = [name for listed in names.values() for name in listed.values()]
     return Annotations(class_lists[0], entries, folder, classes=classes, keeps_order=True)
+
+
+def _require_labels(source: Path, entries: list[Entry], files: list[Path | None]) -> None:
+    if entries and not any(files):
+        stem = PurePosixPath(entries[0].names[0]).stem
+        raise InputError(f"{source}: no image has a label file, such as labels/{stem}.txt")
 
 
 def _paired(folder: Path, request: Request) -> tuple[list[Entry], list[Path | None]]:

@@ -9,6 +9,8 @@ from casd.registry import check_part
 
 __all__ = ["MINER_REGISTRY", "Candidates", "Miner", "Picks", "build_miner", "build_miners"]
 
+Seeds = Picks  # the name that miners written for 0.1.0 import
+
 
 def build_miner(name: str, **settings: object) -> Miner:
     check_part(MINER_REGISTRY, "miner", name, **settings)
