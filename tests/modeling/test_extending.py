@@ -15,12 +15,13 @@ from casd.engine.validation import check_config
 from casd.labelling import LABELLER_REGISTRY
 from casd.modeling.mining import MINER_REGISTRY, Candidates, build_miner
 from tests.blocks import block_scenes, seed_precision
-from tests.engine.runs import run, run_config
+from tests.engine.runs import config_file, run, run_config
 from tests.modeling.models import detect, draw_record, gradients, tiny_model
 from tests.tiny import tiny_config
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text()
 LABELLER, MINER, BACKBONE = re.findall(r"```python\n([^`]*)```\s*```yaml\n([^`]*)```", PAGE)
+SEEDS = re.findall(r"```python\n([^`]*)```", PAGE.split("### Looking at seeds")[1])[0]
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +55,16 @@ def test_the_labeller_example(tmp_path):
     assert {one.origin for one in seeds} == {"PrototypeLabeller"}
     assert seed_precision(dataset, seeds) > 0.5
     assert len(casd.load(folder)(dataset.images[0].path))
+
+
+def test_seeds_are_scored_and_drawn_without_training(tmp_path):
+    base, settings = run_example(*LABELLER)
+    data = block_scenes(tmp_path / "scenes", 16, seed=0)
+    config = config_file(data, tmp_path / "seeds", name=base, **settings)
+    names = {"DATA": str(data), "CONFIG": str(config), "OUT": tmp_path / "seeds"}
+    exec(SEEDS, names)
+    assert names["scores"]["CorLoc"] > 50
+    assert names["picture"].size == (480, 480)
 
 
 @pytest.mark.parametrize("result_type", ["Picks", "Seeds"])  # miners written for 0.1.0 use the second

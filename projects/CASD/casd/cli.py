@@ -18,8 +18,8 @@ NO_DETECTRON2 = """Detectron2 is not installed. It has no official wheel, so get
   pip install --no-build-isolation git+https://github.com/facebookresearch/detectron2.git"""
 
 DATA_HELP = (
-    "a folder or an annotation file: a CSV or TSV table of tags, a folder for each class, "
-    "COCO JSON, VOC XML, or YOLO's data.yaml"
+    "a folder or an annotation file: a table of tags, a folder for each class, COCO, VOC or YOLO data, "
+    "or what Label Studio, CVAT or labelme saves"
 )
 BOXES_HELP = "COCO, VOC or YOLO data with drawn boxes for some photos"
 

@@ -20,11 +20,11 @@ from casd.engine.tiles import TILE_SIZE, Detect, tiled
 from casd.errors import Failure, InputError
 from casd.own_outputs import DETECTIONS_FILE, open_results_folder, picture_name
 from casd.progress import progress
-from casd.reporting.coco_files import DETECTIONS_INFO, Entry, image_entry, write_coco
+from casd.reporting.coco_files import DETECTIONS_INFO, CocoItem, image_entry, write_coco
 from casd.reporting.pictures import draw, draw_on
 
-Result = tuple[Entry, Detections]
-Photo = TypeVar("Photo", bound=TaggedImage)
+Result = tuple[CocoItem, Detections]
+Still = TypeVar("Still", bound=TaggedImage)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,10 +102,10 @@ class Prediction:
             except InputError as error:
                 self.failures.append(error)
 
-    def _detected(self, images: Iterable[Photo]) -> Iterator[tuple[Photo, Detections]]:
-        waiting: deque[Photo] = deque()
+    def _detected(self, images: Iterable[Still]) -> Iterator[tuple[Still, Detections]]:
+        waiting: deque[Still] = deque()
 
-        def queued() -> Iterator[Photo]:
+        def queued() -> Iterator[Still]:
             for image in images:
                 waiting.append(image)
                 yield image

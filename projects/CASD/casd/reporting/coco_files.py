@@ -10,7 +10,7 @@ from casd.data.dataset import Dataset, Detections, TaggedImage
 from casd.data.readers.provenance import MODEL_LABELLED
 from casd.reporting.labels import Labels
 
-Entry = dict[str, Any]
+CocoItem = dict[str, Any]
 
 DETECTIONS_INFO = {"description": "Detections by CASD", "generator": "casd", "contents": "detections"}
 LABELS_INFO = {
@@ -20,19 +20,21 @@ LABELS_INFO = {
 }
 
 
-def image_entry(image: TaggedImage) -> Entry:
+def image_entry(image: TaggedImage) -> CocoItem:
     return {"file_name": image.name, "width": image.width, "height": image.height}
 
 
 def write_coco(
     file: IO[bytes],
-    info: Entry,
+    info: CocoItem,
     classes: Sequence[str],
-    results: Iterable[tuple[Entry, Detections]],
+    results: Iterable[tuple[CocoItem, Detections]],
     thresholds: Sequence[float] | None = None,
 ) -> int:
     """Write a data set whose annotations have scores, and return its number of images. Ids count from 1."""
-    categories: list[Entry] = [{"id": number, "name": name} for number, name in enumerate(classes, start=1)]
+    categories: list[CocoItem] = [
+        {"id": number, "name": name} for number, name in enumerate(classes, start=1)
+    ]
     for category, threshold in zip(categories, thresholds or [], strict=False):
         category["threshold"] = threshold
     file.write(f'{{"info": {json.dumps(info)},\n"images": ['.encode())
@@ -70,13 +72,13 @@ class _ListWriter:
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.count = file, 0
 
-    def extend(self, items: list[Entry]) -> None:
+    def extend(self, items: list[CocoItem]) -> None:
         if items:
             self.file.write(f"{',' if self.count else ''}\n{json.dumps(items)[1:-1]}".encode())
             self.count += len(items)
 
 
-def _annotations(found: Detections, image_id: int, first_id: int) -> list[Entry]:
+def _annotations(found: Detections, image_id: int, first_id: int) -> list[CocoItem]:
     crowds = found.difficult.tolist() if isinstance(found, Labels) else [False] * len(found.scores)
     return [
         {

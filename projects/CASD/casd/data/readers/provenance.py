@@ -18,7 +18,7 @@ _EXPORT_DEPTH = 3  # of ImageSets/Main/train.txt
 _COPYING_SECONDS = 5  # a copy of an export gets its files' times in another order
 _SAME_WITHIN = 0.25  # pixels: exports have whole ones, and formats round them
 
-Boxes = list[tuple[str, float, float, float, float]]
+NamedBoxes = list[tuple[str, float, float, float, float]]
 
 
 class Provenance(NamedTuple):
@@ -74,7 +74,7 @@ def _by_record(export: Path, dataset: Dataset) -> Provenance | None:
     return Provenance(sum(same), sum(same) == len(record) > 0, is_export=True) if same or not record else None
 
 
-def _are_same(recorded: Boxes, objects: Objects | None, classes: Sequence[str]) -> bool:
+def _are_same(recorded: NamedBoxes, objects: Objects | None, classes: Sequence[str]) -> bool:
     """Whatever their order."""
     if objects is None or not recorded or len(recorded) != len(objects.boxes):
         return not recorded and (objects is None or not len(objects.boxes))
