@@ -46,14 +46,15 @@ def test_a_run_leaves_its_losses_pictures_and_scores(scenes, tmp_path, device):
     assert "class map" in (folder / "report.html").read_text()
 
 
-def test_moving_the_annotated_boxes_changes_no_loss_and_no_detection(scenes, tmp_path):
+@pytest.mark.parametrize("config", ["voc", "photos"])
+def test_moving_the_annotated_boxes_changes_no_loss_and_no_detection(scenes, tmp_path, config):
     moved = shutil.copytree(scenes.parent, tmp_path / "moved") / scenes.name
     coco = json.loads(moved.read_text())
     for number, annotation in enumerate(coco["annotations"]):
         annotation["bbox"] = [number, 5, 20, 30]
     moved.write_text(json.dumps(coco))
     a, b = (
-        run(data, tmp_path / name, DATASETS__TEST=(str(data),))
+        run(data, tmp_path / name, config, DATASETS__TEST=(str(data),))
         for name, data in [("a", scenes), ("b", moved)]
     )
     assert losses(a) == losses(b)
@@ -70,9 +71,12 @@ def test_the_seed_decides_the_weights_and_the_cache_does_not(scenes, tmp_path):
     )
 
 
-@pytest.mark.parametrize("ending", ["death", signal.SIGINT, signal.SIGTERM])
-def test_resuming_gives_the_unbroken_run(scenes, tmp_path, monkeypatch, ending):
-    settings = {"SOLVER__MAX_ITER": 6, "SOLVER__CHECKPOINT_PERIOD": 2}
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    [("voc", "death"), ("voc", signal.SIGINT), ("voc", signal.SIGTERM), ("photos", "death")],
+)
+def test_resuming_gives_the_unbroken_run(scenes, tmp_path, monkeypatch, name, ending):
+    settings = {"name": name, "SOLVER__MAX_ITER": 6, "SOLVER__CHECKPOINT_PERIOD": 2}
     folder = tmp_path / "broken"
     with monkeypatch.context() as patch, pytest.raises(SystemExit if ending == "death" else Stopped):
         before_step(patch, 2, die if ending == "death" else lambda _: os.kill(os.getpid(), ending))
@@ -126,7 +130,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(scenes, tmp_path, monkeypa
     assert not [*(tmp_path / "run").glob("*partial"), *(tmp_path / "run").glob("model_final*")]
 
 
-def test_a_proposal_file_with_500_1_or_0_boxes_trains(scenes, tmp_path, capsys):
+@pytest.mark.parametrize("name", ["voc", "photos"])
+def test_a_proposal_file_with_500_1_or_0_boxes_trains(scenes, tmp_path, capsys, name):
     images = load_dataset(str(scenes)).images
     corners = torch.rand(500, 2, generator=torch.Generator().manual_seed(0)) * 100
     boxes = torch.cat([corners, corners + 60], 1).numpy()
@@ -135,7 +140,9 @@ def test_a_proposal_file_with_500_1_or_0_boxes_trains(scenes, tmp_path, capsys):
         images,
         [(boxes[: (0, 1)[k] if k < 2 else 500], None) for k in range(len(images))],
     )
-    folder = run(scenes, tmp_path / "run", DATASETS__PROPOSAL_FILES_TRAIN=(str(tmp_path / "boxes.pkl"),))
+    folder = run(
+        scenes, tmp_path / "run", name, DATASETS__PROPOSAL_FILES_TRAIN=(str(tmp_path / "boxes.pkl"),)
+    )
     assert all(torch.tensor(list(line.values())).isfinite().all() for line in losses(folder))
     assert f"no proposals for {images[0].name}:" in capsys.readouterr().out
     assert not (tmp_path / "cache" / "proposals").exists()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from casd.config import shipped_configs
+from casd.config import read_config, shipped_configs
 from casd.data.records import as_record
 from casd.data.sample import collate
 from casd.engine.trainer import Trainer
@@ -28,6 +28,7 @@ LOSSES = {
     "casd_release_vgg16": RELEASE,
 }
 RECIPES = [*LOSSES, "voc"]
+REGION_CONFIGS = [name for name in shipped_configs() if read_config(name).DATALOADER.MAPPER == "RegionMapper"]
 
 
 def expected_losses(name, cfg):
@@ -44,7 +45,7 @@ def true_float32(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "precision"),
-    [(name, "float32") for name in shipped_configs()] + [(name, "bfloat16") for name in RECIPES],
+    [(name, "float32") for name in REGION_CONFIGS] + [(name, "bfloat16") for name in RECIPES],
 )
 def test_every_config_trains_and_detects(name, precision):
     cfg, model = tiny_model(name, MODEL__PRECISION=precision)

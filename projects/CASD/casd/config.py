@@ -11,6 +11,7 @@ from detectron2.config import CfgNode, get_cfg
 
 # These register the parts that configs name.
 import casd.labelling
+import casd.modeling.dense
 import casd.modeling.meta_arch
 import casd.proposals.generators  # noqa: F401
 from casd.compat import silence_telemetry, without_foreign_keys
@@ -61,6 +62,8 @@ def add_casd_config(cfg: CfgNode) -> None:
     # Keyword arguments, for a labeller of your own.
     cfg.LABELLER.ARGS = CN(new_allowed=True)
     cfg.LABELLER.CLASS_MAPS = _class_map_keys()
+
+    cfg.MODEL.DENSE = _dense_keys()
 
     cfg.PROPOSALS = CN()
     # "grouping", "selective_search" or another registered name. DATASETS.PROPOSAL_FILES_* take its place.
@@ -147,10 +150,10 @@ def add_casd_config(cfg: CfgNode) -> None:
     inverted.PHASES = ((0.0, 16, 25, 6, 18),)
     inverted.MIN_DROP = 0.02
 
-    # "SGD" or "AdamW".
+    # "SGD", "AdamW" or "Muon".
     cfg.SOLVER.OPTIMIZER = "SGD"
     cfg.SOLVER.REFINE_LR_FACTOR = 1.0
-    # Images in one forward pass on a GPU; a larger batch accumulates gradients. The CPU takes one.
+    # Images in one forward pass on a GPU; a larger batch accumulates gradients. The CPU has its own number.
     cfg.SOLVER.IMS_PER_PASS = 1
     # The size of data set that the schedule was written for. `casd train` scales the schedule from it.
     cfg.SOLVER.REFERENCE_IMAGES = 5011
@@ -194,6 +197,32 @@ def _class_map_keys() -> CfgNode:
     # Boxes are read from a map that is enlarged this many times.
     keys.UPSAMPLING = 4
     return keys
+
+
+def _dense_keys() -> CfgNode:
+    """DenseDetector's. It also reads MODEL.BACKBONE's transformer and DROPOUT, and ROI_BOX_HEAD.FC_DIM."""
+    dense = CN()
+    # Blocks of the transformer whose tokens are read, evenly spaced.
+    dense.NUM_LAYERS = 4
+    # Widths of the map with a cell for each patch, and of the map with four.
+    dense.CHANNELS = 128
+    dense.FINE_CHANNELS = 64
+    # A photo is resized so that the smallest tenth of the seeds are SMALL_SEED_SIDE patches across, within
+    # these numbers of patches. False: it is resized by INPUT.MIN_SIZE_TEST and MAX_SIZE_TEST.
+    dense.VIEW_FROM_SEEDS = True
+    dense.SMALL_SEED_SIDE = 2.0
+    dense.MIN_PATCHES = 400
+    dense.MAX_PATCHES = 1300
+    # The most rows and columns of patches in a training crop.
+    dense.CROP_PATCHES = (20, 24)
+    # Boxes that the second stage sees in a crop, and in a photo at test time.
+    dense.TRAINING_PROPOSALS = 32
+    dense.TEST_PROPOSALS = 150
+    # How much a place with no seed counts against the photo's own tags: the labeller may have missed it.
+    dense.UNSEEDED_WEIGHT = 0.5
+    # Photos with drawn boxes are repeated until they are this share of training.
+    dense.DRAWN_SHARE = 0.5
+    return dense
 
 
 def default_config() -> CfgNode:

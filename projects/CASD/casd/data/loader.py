@@ -21,12 +21,16 @@ def epoch_photos(cfg: CfgNode, images: Sequence[TaggedImage]) -> list[int]:
     """The photos of one epoch: each once, unless the sampler repeats those with rare tags."""
     if cfg.DATALOADER.SAMPLER_TRAIN == "TrainingSampler":
         return list(range(len(images)))
-    tagged = [{"annotations": [{"category_id": tag} for tag in image.tags]} for image in images]
     factors = RepeatFactorTrainingSampler.repeat_factors_from_category_frequency(
-        tagged, cfg.DATALOADER.REPEAT_THRESHOLD
+        list(map(tags_as_annotations, images)), cfg.DATALOADER.REPEAT_THRESHOLD
     )
     rounded_at_random = factors.numpy() + np.random.default_rng(cfg.SEED).random(len(images))
     return np.arange(len(images)).repeat(rounded_at_random.astype(int)).tolist()
+
+
+def tags_as_annotations(image: TaggedImage) -> Record:
+    """Where Detectron2's samplers look for a photo's classes."""
+    return {"annotations": [{"category_id": tag} for tag in image.tags]}
 
 
 def batch_indices(seed: int, step: int, batch_size: int, num_images: int) -> list[int]:

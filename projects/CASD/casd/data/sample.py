@@ -119,7 +119,7 @@ class Batch(NamedTuple):
 
 def collate(samples: Sequence[Sample], device: torch.device) -> Batch:
     rows = [_unpadded(sample) for sample in samples]
-    return Batch(**{name: send(_stack_padded([row[name] for row in rows]), device) for name in Batch._fields})
+    return Batch(**{name: send(stack_padded([row[name] for row in rows]), device) for name in Batch._fields})
 
 
 def _unpadded(sample: Sample) -> dict[str, np.ndarray]:
@@ -151,7 +151,7 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=True)
 
 
-def _stack_padded(arrays: Sequence[np.ndarray]) -> Tensor:
+def stack_padded(arrays: Sequence[np.ndarray]) -> Tensor:
     shape = [max(1, *sizes) for sizes in zip(*(array.shape for array in arrays), strict=True)]
     stacked = np.zeros((len(arrays), *shape), arrays[0].dtype)
     for target, array in zip(stacked, arrays, strict=True):

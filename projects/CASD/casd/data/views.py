@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from casd.data.dataset import TaggedImage
 from casd.data.images import read_image
 
 MIN_SIDE = 32  # so that a sliver of a photo still has cells after the deepest stride
+MAX_STRETCH = 4  # the longest side of an `AreaView`, over that of its square
 DECODED_SIZE = (1000, 1000)  # a JPEG far above this is decoded at a fraction of its size
 
 
@@ -26,9 +27,12 @@ class View(NamedTuple):
     def name(self) -> str:
         return f"{self.short_side}-{self.max_side}{'-flipped' if self.flipped else ''}"
 
+    def scale(self, width: int, height: int) -> float:
+        return min(self.short_side / min(width, height), self.max_side / max(width, height))
+
     def size(self, width: int, height: int, multiple: int) -> tuple[int, int]:
         """The width and height of this view of a photo, in whole multiples."""
-        scale = min(self.short_side / min(width, height), self.max_side / max(width, height))
+        scale = self.scale(width, height)
         w, h = (round(max(side * scale, MIN_SIDE) / multiple) * multiple for side in (width, height))
         return w, h
 
@@ -38,6 +42,22 @@ class View(NamedTuple):
         if self.flipped:
             resized = resized.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
+
+
+class AreaView(View):
+    """It has the area of a square of `short_side`, so every photo takes the same time whatever its shape."""
+
+    @classmethod
+    def of(cls, pixels: int) -> Self:
+        side = round(pixels**0.5)
+        return cls(side, MAX_STRETCH * side)
+
+    @property
+    def name(self) -> str:
+        return f"0-{self.short_side}"
+
+    def scale(self, width: int, height: int) -> float:
+        return min(self.short_side / (width * height) ** 0.5, self.max_side / max(width, height))
 
 
 def place_boxes(

@@ -127,7 +127,7 @@ def _set_test_size(cfg: CfgNode, size: int) -> None:
         raise InputError(f"The size must be at least 1 pixel, not {size}.")
     cfg.INPUT.MAX_SIZE_TEST = round(cfg.INPUT.MAX_SIZE_TEST * size / cfg.INPUT.MIN_SIZE_TEST)
     cfg.INPUT.MIN_SIZE_TEST = size
-    cfg.TEST.AUG.ENABLED = False
+    cfg.TEST.AUG.ENABLED = cfg.MODEL.DENSE.VIEW_FROM_SEEDS = False
 
 
 class _Upload(io.BytesIO):

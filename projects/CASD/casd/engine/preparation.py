@@ -1,6 +1,9 @@
 """From a data set to training records: the resumable stages before training, and the mapper over them."""
 
+import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -9,16 +12,19 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 from fvcore.common.registry import Registry
 
+from casd.data.crops import random_crop, view_patches
 from casd.data.dataset import Dataset, TaggedImage
+from casd.data.loader import tags_as_annotations
 from casd.data.mapper import MultiViewMapper
-from casd.data.records import Record
-from casd.data.sample import Proposals
+from casd.data.records import Record, as_record
+from casd.data.sample import Proposals, Sample
 from casd.data.seeds import Drawn, Seeds
 from casd.data.views import View, main_view
 from casd.engine.context import context_scores
 from casd.engine.seeding import Seeding
 from casd.errors import InputError
 from casd.features import FeatureStore
+from casd.modeling.dense import DenseDetector
 from casd.modeling.detector import Detector
 from casd.modeling.meta_arch import WeaklySupervisedDetector, learns_from_seeds
 from casd.parallel import chunks, spread
@@ -26,7 +32,10 @@ from casd.progress import progress
 from casd.proposals.store import ProposalStore
 from casd.registry import check_part
 
+logger = logging.getLogger(__name__)
+
 MAPPER_REGISTRY = Registry("MAPPER")
+MAX_DRAWN_REPEATS = 6  # a drawn photo is seen at most this many times as often as another
 
 
 class TrainingMapper:
@@ -58,6 +67,7 @@ class TrainingMapper:
         """The data set to give Detectron2's loader, along with this mapper."""
         return [
             {"index": index, "file_name": str(image.path), "height": image.height, "width": image.width}
+            | tags_as_annotations(image)
             for index, image in enumerate(self.dataset.images)
         ]
 
@@ -123,6 +133,64 @@ class RegionMapper(TrainingMapper):
         if proposals is not None and self.context:
             proposals = proposals._replace(context=self.context[index])
         return self.draw(image, proposals, self.seeds[index], rng, share_done)
+
+
+@MAPPER_REGISTRY.register()
+class DenseMapper(TrainingMapper):
+    """It also chooses the size of the model's view, once it has the seeds."""
+
+    features: FeatureStore
+
+    def __init__(self, cfg: CfgNode, model: DenseDetector, dataset: Dataset, drawn: Drawn) -> None:
+        super().__init__(cfg, model, dataset, drawn)
+        dense = cfg.MODEL.DENSE
+        self.model = model
+        self.features = FeatureStore(model.backbone, cfg.MODEL.BACKBONE.CACHE_GB)
+        self.proposals = ProposalStore(
+            cfg, self.features, cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN, False
+        )
+        self.seeding = Seeding(cfg, dataset, drawn, Path(cfg.OUTPUT_DIR))
+        self.choose_patches = partial(
+            view_patches, small_side=dense.SMALL_SEED_SIDE, fewest=dense.MIN_PATCHES, most=dense.MAX_PATCHES
+        )
+        self.crop_patches = dense.CROP_PATCHES
+        self.mirrors = cfg.INPUT.RANDOM_FLIP != "none"
+        self.drawn_rows = [row for row, image in enumerate(dataset.images) if image.path in drawn]
+        self.redirected_share = _redirected_share(self.drawn_rows, len(dataset.images), dense.DRAWN_SHARE)
+
+    def use_proposals(self, given: Mapping[Path, Proposals]) -> None:
+        self.proposals.from_files |= given
+
+    def prepare(self) -> Self:
+        images = self.dataset.images
+        self.seeds = self.seeding.run()
+        if not any(seeds.sure.any() for seeds in self.seeds):
+            raise InputError("The labeller found no object in any photo. Draw a few boxes, and add --boxes.")
+        self.model.view_patches = self.choose_patches(images, self.seeds)
+        if not self.model.fixed_view:
+            logger.info(f"From the seeds' sizes, a photo is seen as {self.model.view_patches} patches.")
+        fill_caches(images, [self.model.view], self.proposals)
+        return self
+
+    def record(self, index: int, rng: np.random.Generator, share_done: float) -> Record:
+        if rng.random() < self.redirected_share:
+            index = int(rng.choice(self.drawn_rows))
+        image = self.dataset.images[index]
+        (views,) = self.features.compute([image], [self.model.view])
+        whole = Sample(
+            image, views, self.proposals.lookup(image), self.seeds[index], int(rng.integers(2**31))
+        )
+        crop = random_crop(whole, self.model.patch, self.crop_patches, rng)
+        # Mirroring moves the patches and leaves what each token says, so a left arrow stays a left arrow.
+        view = crop.views[0]._replace(mirrored=self.mirrors and rng.random() < 0.5)
+        return as_record(replace(crop, views=[view]))
+
+
+def _redirected_share(drawn_rows: Sequence[int], photos: int, wanted_share: float) -> float:
+    """The chance of taking a drawn photo in another's place, which brings their share up to that wanted."""
+    share = len(drawn_rows) / photos
+    wanted = min(wanted_share, MAX_DRAWN_REPEATS * share)
+    return (wanted - share) / (1 - share) if wanted > share else 0.0
 
 
 def fill_caches(images: Sequence[TaggedImage], views: Sequence[View], proposals: ProposalStore) -> None:

@@ -19,6 +19,7 @@ from fvcore.common.param_scheduler import (
 from torch import nn
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 
+from casd.engine.muon import Muon
 from casd.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,8 @@ NORMS = (nn.LayerNorm, nn.GroupNorm, nn.BatchNorm2d, nn.SyncBatchNorm)
 
 def build_optimizer(solver: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
     groups = _parameter_groups(solver, model)
+    if solver.OPTIMIZER == "Muon":
+        return Muon(groups, model, solver.BASE_LR, solver.MOMENTUM)
     if solver.OPTIMIZER == "AdamW":
         return torch.optim.AdamW(groups, solver.BASE_LR, betas=(solver.MOMENTUM, 0.99), fused=True)
     return torch.optim.SGD(groups, solver.BASE_LR, solver.MOMENTUM, nesterov=solver.NESTEROV, fused=True)

@@ -6,9 +6,11 @@ from pathlib import Path
 from casd.data.dataset import Detections, TaggedImage
 from casd.data.records import Record, as_record
 from casd.data.sample import Proposals, Sample
+from casd.data.views import View
 from casd.engine.predictor import Predictor
 from casd.errors import InputError
 from casd.features import FeatureStore
+from casd.modeling.dense import DenseDetector
 from casd.modeling.meta_arch import WeaklySupervisedDetector
 from casd.parallel import share
 from casd.progress import progress
@@ -25,10 +27,15 @@ class Survey:
         self.predictor = predictor
         self.proposals = None
         cfg, model = predictor.cfg, predictor.model
-        if isinstance(model, WeaklySupervisedDetector):
-            self.views = model.read_record.views
+        if isinstance(model, WeaklySupervisedDetector | DenseDetector):
+            self.model = model
             features = features or FeatureStore(model.backbone, cfg.MODEL.BACKBONE.CACHE_GB if cached else 0)
-            self.proposals = ProposalStore(cfg, features, cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST)
+            limit = cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST
+            self.proposals = ProposalStore(cfg, features, limit, not isinstance(model, DenseDetector))
+
+    @property
+    def views(self) -> Sequence[View]:
+        return self.model.read_record.views  # which a mapper may yet choose
 
     def use_proposals(self, given: Mapping[Path, Proposals]) -> None:
         if self.proposals:

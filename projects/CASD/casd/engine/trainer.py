@@ -1,5 +1,6 @@
 """The training loop. Its only state is the weights, the optimiser and the step: the seed gives the rest."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
@@ -15,7 +16,9 @@ from casd import compat
 from casd.data.records import Record
 from casd.engine import checkpoints, watchdog
 from casd.engine.monitor import Monitor
+from casd.engine.muon import Muon
 from casd.engine.solver import build_clipper, build_optimizer, build_schedule, restore_optimizer
+from casd.engine.threads import PassThreads
 from casd.errors import Failure, Stopped, handling_stop_signals
 from casd.modeling.detector import Detector
 from casd.parallel import chunks
@@ -38,7 +41,12 @@ class Trainer:
         self.checkpoint_period, self.picture_period = cfg.SOLVER.CHECKPOINT_PERIOD, cfg.VIS_PERIOD
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
         on_gpu = model.device.type == "cuda"
-        self.images_per_pass = cfg.SOLVER.IMS_PER_PASS if on_gpu else 1
+        self.images_per_pass = cfg.SOLVER.IMS_PER_PASS if on_gpu else model.images_per_thread or 1
+        self.threads = None
+        if model.images_per_thread and not on_gpu and self.distributed is model:
+            self.threads = PassThreads(model, math.ceil(cfg.SOLVER.IMS_PER_BATCH / self.images_per_pass))
+            if isinstance(self.optimizer, Muon):
+                self.optimizer.map = self.threads.map
         self.dropout_generator = (
             torch.cuda.default_generators[model.device.index] if on_gpu else torch.default_generator
         )
@@ -52,7 +60,15 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"] = self.rate_at(step) * group["lr_factor"]
         self.optimizer.zero_grad()
-        parts, passes = chunks(records, self.images_per_pass), []
+        parts = chunks(records, self.images_per_pass)
+        losses = self.threads.backward(parts) if self.threads else self._backward(parts)
+        self.clip_gradients()
+        self.optimizer.step()
+        return list(zip(parts, losses, strict=True))
+
+    def _backward(self, parts: Sequence[Sequence[Record]]) -> list[dict[str, Tensor]]:
+        """Set the gradients, one part after another, and give each part's losses."""
+        records, all_losses = sum(map(len, parts)), []
         for part in parts:
             self.dropout_generator.manual_seed(part[0]["noise_seed"])
             accumulating = part is not parts[-1] and self.distributed is not self.model
@@ -60,11 +76,9 @@ class Trainer:
                 losses = self.distributed(part)
                 total = torch.stack(list(losses.values())).sum()
                 with watchdog.exchanging():
-                    (total * (len(part) / len(records))).backward()
-            passes.append((part, losses))
-        self.clip_gradients()
-        self.optimizer.step()
-        return passes
+                    (total * (len(part) / records)).backward()
+            all_losses.append(losses)
+        return all_losses
 
     def run(
         self, batches: Iterable[tuple[int, list[Record]]], monitor: Monitor, evaluate: Callable[[], None]

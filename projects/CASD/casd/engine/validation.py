@@ -20,7 +20,7 @@ CHOICES = {
     "MODEL.PRECISION": ("auto", "bfloat16", "float32"),
     "MODEL.ROI_BOX_HEAD.POOLER_TYPE": ("area", "max"),
     "SOLVER.LR_SCHEDULER_NAME": ("WarmupMultiStepLR", "WarmupCosineLR"),
-    "SOLVER.OPTIMIZER": ("SGD", "AdamW"),
+    "SOLVER.OPTIMIZER": ("SGD", "AdamW", "Muon"),
     "SOLVER.WARMUP_METHOD": ("linear", "constant"),
 }
 MINIMA = {
@@ -29,6 +29,15 @@ MINIMA = {
     "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN": 1,
     "INPUT.MIN_SIZE_TEST": 1,
     "MODEL.BACKBONE.NUM_BLOCKS": 1,
+    "MODEL.DENSE.CHANNELS": 4,
+    "MODEL.DENSE.DRAWN_SHARE": 0,
+    "MODEL.DENSE.FINE_CHANNELS": 1,
+    "MODEL.DENSE.MAX_PATCHES": 1,
+    "MODEL.DENSE.MIN_PATCHES": 1,
+    "MODEL.DENSE.NUM_LAYERS": 1,
+    "MODEL.DENSE.TEST_PROPOSALS": 1,
+    "MODEL.DENSE.TRAINING_PROPOSALS": 1,
+    "MODEL.DENSE.UNSEEDED_WEIGHT": 0,
     "SOLVER.BASE_LR": 0,
     "SOLVER.IMS_PER_BATCH": 1,
     "SOLVER.IMS_PER_PASS": 1,
@@ -53,6 +62,7 @@ def check_config(cfg: CfgNode) -> None:
     _check_proposal_files(cfg)
     _check_solver(cfg)
     _check_refinement(cfg)
+    _check_dense(cfg)
     check_labeller(cfg)
     generator_class(cfg)
 
@@ -78,6 +88,35 @@ def _check_solver(cfg: CfgNode) -> None:
     bias_decay = solver.WEIGHT_DECAY_BIAS or 0  # its default, None, lets any type through
     if not isinstance(bias_decay, int | float) or bias_decay < 0:
         raise InputError("SOLVER.WEIGHT_DECAY_BIAS must be a number from 0.")
+
+
+def _check_dense(cfg: CfgNode) -> None:
+    dense, is_dense = cfg.MODEL.DENSE, cfg.MODEL.META_ARCHITECTURE == "DenseDetector"
+    wrong_mapper = "RegionMapper" if is_dense else "DenseMapper"
+    if wrong_mapper == cfg.DATALOADER.MAPPER:
+        raise InputError(
+            "MODEL.META_ARCHITECTURE DenseDetector and DATALOADER.MAPPER DenseMapper go together."
+        )
+    if not is_dense:
+        return
+    if not cfg.LABELLER.NAME or cfg.MODEL.BACKBONE.NAME != "ViTBackbone":
+        raise InputError("DenseDetector needs a LABELLER.NAME, and MODEL.BACKBONE.NAME ViTBackbone.")
+    if cfg.INPUT.RANDOM_FLIP == "horizontal":
+        raise InputError(
+            "DenseDetector trains on stored features: set INPUT.RANDOM_FLIP to features or none."
+        )
+    if cfg.TEST.AUG.ENABLED or cfg.TEST.CLASS_MAP_AGREEMENT:
+        raise InputError("DenseDetector sees a photo once, with no TEST.AUG or TEST.CLASS_MAP_AGREEMENT.")
+    if dense.CHANNELS % 4:
+        raise InputError("MODEL.DENSE.CHANNELS must be a multiple of 4.")
+    if len(dense.CROP_PATCHES) != 2 or min(dense.CROP_PATCHES) < 2:
+        raise InputError("MODEL.DENSE.CROP_PATCHES needs rows and columns, each at least 2.")
+    if dense.DRAWN_SHARE > 1 or dense.UNSEEDED_WEIGHT > 1 or not 0 <= cfg.MODEL.BACKBONE.DROPOUT < 1:
+        raise InputError(
+            "MODEL.DENSE.DRAWN_SHARE and UNSEEDED_WEIGHT can be 1 at most, and BACKBONE.DROPOUT below 1."
+        )
+    if dense.MIN_PATCHES > dense.MAX_PATCHES:
+        raise InputError("MODEL.DENSE.MIN_PATCHES cannot be above MODEL.DENSE.MAX_PATCHES.")
 
 
 def _check_refinement(cfg: CfgNode) -> None:

@@ -11,6 +11,9 @@ from casd.data.records import Record
 class Detector(nn.Module):
     """`forward` takes records, and gives losses in training and `[{"instances": ...}]` otherwise."""
 
+    # Above 0: on a CPU, passes of this many photos train at once, a thread each. `forward` must allow that.
+    images_per_thread = 0
+
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device

@@ -13,5 +13,6 @@ def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
+def autocast(device: torch.device, dtype: torch.dtype, cached: bool = True) -> torch.autocast:
+    """The cache of cast weights is shared by all threads, so those that train at once must do without."""
+    return torch.autocast(device.type, torch.bfloat16, dtype == torch.bfloat16, cache_enabled=cached)

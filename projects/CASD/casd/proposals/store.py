@@ -21,12 +21,15 @@ VERSION = 2  # of what the generators return; part of the cache's path
 
 
 class ProposalStore:
-    def __init__(self, cfg: CfgNode, features: FeatureStore, limit: int) -> None:
+    def __init__(self, cfg: CfgNode, features: FeatureStore, limit: int, generates: bool = True) -> None:
+        """Unless it `generates`, it holds only the proposals from files."""
         self.features = features
         self.limit = limit
         self.from_files: dict[Path, Proposals] = {}
         kind = generator_class(cfg)
-        self.generator = kind(cfg, features.backbone) if issubclass(kind, FixedGenerator) else None
+        self.generator = (
+            kind(cfg, features.backbone) if generates and issubclass(kind, FixedGenerator) else None
+        )
         self.view = self.generator.view if self.generator else None
         self.name = f"{cfg.PROPOSALS.GENERATOR}{VERSION}"
 

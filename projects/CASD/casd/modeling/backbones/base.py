@@ -158,7 +158,7 @@ class SplitBackbone(Backbone):
         return outputs
 
 
-def build_split_backbone(cfg: CfgNode) -> SplitBackbone:
+def build_split_backbone(cfg: CfgNode, build: Callable[[CfgNode], Any] = build_backbone) -> SplitBackbone:
     """The backbone of a config, in its precision.
 
     A trained run must build with no network. So pretrained weights are not fetched when MODEL.WEIGHTS will
@@ -167,12 +167,12 @@ def build_split_backbone(cfg: CfgNode) -> SplitBackbone:
     try:
         if cfg.MODEL.WEIGHTS and cfg.MODEL.BACKBONE.PRETRAINED:
             raise MissingWeights(f"The backbone's weights have not been loaded from {cfg.MODEL.WEIGHTS}.")
-        backbone = build_backbone(cfg)
+        backbone = build(cfg)
     except MissingWeights as error:
         blank = cfg.clone()
         blank.defrost()
         blank.MODEL.BACKBONE.PRETRAINED = ""
-        backbone = build_backbone(blank)
+        backbone = build(blank)
         backbone.missing_weights = str(error)
     backbone.set_normalisation(cfg)
     backbone.to(memory_format=torch.channels_last)

@@ -102,13 +102,7 @@ class ViTBackbone(SplitBackbone):
 
     def __init__(self, cfg: CfgNode, input_shape: ShapeSpec) -> None:
         spec, head = cfg.MODEL.BACKBONE, cfg.MODEL.ROI_BOX_HEAD
-        vit = create_timm_model(
-            cfg,
-            _timm_names,
-            num_classes=0,
-            dynamic_img_size=True,
-            weight_init="skip" if spec.PRETRAINED else "",
-        )
+        vit = create_transformer(cfg)
         patch, channels = vit.patch_embed.patch_size[0], spec.BLOCK_CHANNELS
         if not 0 <= spec.INSTANCE_HEAD < vit.blocks[-1].attn.num_heads:
             raise InputError(
@@ -130,6 +124,11 @@ class ViTBackbone(SplitBackbone):
     def descriptors(self, features: Tensor) -> list[Tensor]:
         keys = features.chunk(2)[1]  # they find more objects than the tokens do
         return [keys, keys.split(self.prefix.head_width)[self.prefix.instance_head]]
+
+
+def create_transformer(cfg: CfgNode) -> Any:
+    weight_init = "skip" if cfg.MODEL.BACKBONE.PRETRAINED else ""
+    return create_timm_model(cfg, _timm_names, num_classes=0, dynamic_img_size=True, weight_init=weight_init)
 
 
 def transformer_of(backbone: SplitBackbone) -> FrozenTransformer:

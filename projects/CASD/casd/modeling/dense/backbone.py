@@ -1,0 +1,71 @@
+"""The frozen part: several layers of a vision transformer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from detectron2.config import CfgNode
+from torch import Tensor, nn
+
+from casd.data.sample import FrozenMaps
+from casd.modeling.backbones.base import SplitBackbone
+from casd.modeling.backbones.vit import create_transformer
+
+
+class FrozenLayers(nn.Module):
+    """The tokens after each of some blocks, side by side. Early ones know edges, and late ones classes.
+
+    The pixels are passed on too, so that they are cached with the tokens.
+    """
+
+    def __init__(self, vit: Any, depths: Sequence[int]) -> None:
+        super().__init__()
+        self.vit = vit
+        self.depths = list(depths)
+
+    def extra_repr(self) -> str:
+        return f"depths={self.depths}"  # reaches the cache's fingerprint
+
+    def forward(self, images: Tensor) -> FrozenMaps:
+        vit = self.vit
+        patches = vit.patch_embed(images)
+        tokens, kept = vit.norm_pre(vit._pos_embed(patches)), []
+        for depth, block in enumerate(vit.blocks, 1):
+            tokens = tokens + block.ls1(_attend(block.attn, block.norm1(tokens)))
+            tokens = tokens + block.ls2(block.mlp(block.norm2(tokens)))
+            if depth == len(vit.blocks):
+                kept.append(vit.norm(tokens))
+            elif depth in self.depths:
+                kept.append(F.layer_norm(tokens, tokens.shape[-1:]))
+        rows = torch.cat(kept, 2)[:, vit.num_prefix_tokens :]
+        return {"features": rows.unflatten(1, patches.shape[1:3]).permute(0, 3, 1, 2), "pixels": images}
+
+
+def _attend(attention: Any, tokens: Tensor) -> Tensor:
+    if tokens.is_cuda or tokens.dtype != torch.bfloat16:
+        return attention(tokens)
+    # In bf16 on a CPU, fused attention is slow, and one head at a time keeps the weights in the cache.
+    parts = attention.qkv(tokens).unflatten(-1, (3, -1, attention.head_dim)).permute(2, 3, 0, 1, 4)
+    queries, keys, values = parts.contiguous()
+    heads = zip(attention.q_norm(queries) * attention.scale, attention.k_norm(keys), values, strict=True)
+    return attention.proj(torch.cat([(q @ k.mT).softmax(-1) @ v for q, k, v in heads], -1))
+
+
+class ViTLayersBackbone(SplitBackbone):
+    """Only a frozen prefix. MODEL.DENSE.NUM_LAYERS are read, evenly spaced and ending with the last."""
+
+    def __init__(self, cfg: CfgNode) -> None:
+        vit, count = create_transformer(cfg), cfg.MODEL.DENSE.NUM_LAYERS
+        depths = sorted({max(1, len(vit.blocks) * step // count) for step in range(1, count + 1)})
+        patch = vit.patch_embed.patch_size[0]
+        super().__init__(
+            prefix=FrozenLayers(vit, depths),
+            prefix_shape=(len(depths) * vit.embed_dim, patch),
+            other_shapes={"pixels": (3, 1)},
+            blocks=[],
+            strides=[],
+            box_head=nn.Identity(),
+            box_features=0,
+            size_multiple=patch,
+        )

@@ -1,0 +1,199 @@
+"""The dense detector as a Detectron2 meta-architecture."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import META_ARCH_REGISTRY
+from detectron2.structures import Instances
+from torch import Tensor
+
+from casd.data.dataset import TaggedImage
+from casd.data.records import Record, RecordReader, as_instances, as_record
+from casd.data.sample import FrozenMaps, Sample, send
+from casd.data.views import AreaView, View, main_view
+from casd.errors import InputError
+from casd.modeling.backbones import SplitBackbone, build_split_backbone
+from casd.modeling.dense.backbone import ViTLayersBackbone
+from casd.modeling.dense.neck import Maps, Neck
+from casd.modeling.dense.proposals import CellHead, Cells, cell_losses
+from casd.modeling.dense.roi_heads import RegionHead, region_losses
+from casd.modeling.dense.sampling import training_proposals
+from casd.modeling.dense.targets import build_targets, take_rows
+from casd.modeling.detector import Detector
+from casd.modeling.postprocessing import Postprocessor
+from casd.modeling.precision import autocast
+
+GIVEN_PER_PASS = 256  # proposals from a file that are pooled at once, to bound memory
+
+
+@META_ARCH_REGISTRY.register()
+class DenseDetector(Detector):
+    images_per_thread = 4
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        backbone: SplitBackbone,
+        neck: Neck,
+        proposal_generator: CellHead,
+        roi_heads: RegionHead,
+        postprocessor: Postprocessor,
+        fixed_view: View | None,
+        view_patches: int,
+        image_format: str,
+        training_proposals: int,
+        test_proposals: int,
+        unseeded_weight: float,
+        dropout: float,
+    ) -> None:
+        """Without a `fixed_view`, a photo is resized to `view_patches`, which the mapper sets."""
+        super().__init__()
+        self.backbone = backbone
+        self.neck = neck.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.proposal_generator = proposal_generator
+        self.roi_heads = roi_heads
+        self.postprocessor = postprocessor
+        self.fixed_view = fixed_view
+        self.view_patches = view_patches
+        self.image_format = image_format
+        self.training_proposals = training_proposals
+        self.test_proposals = test_proposals
+        self.unseeded_weight = unseeded_weight
+        self.dropout = dropout
+        self.patch = backbone.size_multiple
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        dense, heads = cfg.MODEL.DENSE, cfg.MODEL.ROI_HEADS
+        backbone = build_split_backbone(cfg, ViTLayersBackbone)
+        channels = dense.CHANNELS, dense.FINE_CHANNELS
+        return {
+            "backbone": backbone,
+            "neck": Neck(*backbone.frozen_shapes["features"], *channels),
+            "proposal_generator": CellHead(*channels, heads.NUM_CLASSES),
+            "roi_heads": RegionHead(*channels, cfg.MODEL.ROI_BOX_HEAD.FC_DIM, heads.NUM_CLASSES),
+            "postprocessor": Postprocessor(
+                heads.SCORE_THRESH_TEST, heads.NMS_THRESH_TEST, cfg.TEST.DETECTIONS_PER_IMAGE
+            ),
+            "fixed_view": None if dense.VIEW_FROM_SEEDS else main_view(cfg),
+            "view_patches": dense.MIN_PATCHES,
+            "image_format": cfg.INPUT.FORMAT,
+            "training_proposals": dense.TRAINING_PROPOSALS,
+            "test_proposals": dense.TEST_PROPOSALS,
+            "unseeded_weight": dense.UNSEEDED_WEIGHT,
+            "dropout": cfg.MODEL.BACKBONE.DROPOUT,
+        }
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor([self.view_patches])
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.view_patches = int(state)
+
+    @property
+    def view(self) -> View:
+        return self.fixed_view or AreaView.of(self.view_patches * self.patch**2)
+
+    @property
+    def read_record(self) -> RecordReader:
+        return RecordReader([self.view], self.patch, self.image_format)
+
+    @property
+    def images_per_test_pass(self) -> int:
+        return self.backbone.images_per_pass([self.view])
+
+    def test_record(self, image: TaggedImage) -> Record:
+        return as_record(self.read_record({"photo": image}))
+
+    def forward(self, records: Sequence[Record]) -> dict[str, Tensor] | list[dict[str, Instances]]:
+        """The losses in training, and otherwise each photo's `instances`. See data/records.py."""
+        if self.training and not all("photo" in record for record in records):
+            raise InputError("Training needs each photo's tags and seeds: load them with `build_mapper`.")
+        samples = self._frozen(list(map(self.read_record, records)))
+        with autocast(self.device, self.backbone.dtype, cached=False):
+            return self.losses(samples) if self.training else [{"instances": self._find(s)} for s in samples]
+
+    def losses(self, samples: Sequence[Sample]) -> dict[str, Tensor]:
+        # Passes run on several threads at once, so none may draw from PyTorch's shared generator.
+        rng = np.random.default_rng([sample.noise_seed for sample in samples])
+        views = [sample.views[0] for sample in samples]
+        tokens = [self._drop_channels(_channels_last(view.frozen()), rng) for view in views]
+        maps = self.neck(tokens, [_channels_last(view.frozen("pixels")) for view in views])
+        cells = self.proposal_generator(maps)
+        targets = build_targets(samples, self.patch, cells.logits.shape[2], self.unseeded_weight, self.device)
+        given = [self._given(sample) for sample in samples]
+        proposals = training_proposals(cells, targets, given, self.training_proposals, rng)
+        cell_class, cell_box = cell_losses(cells, targets)
+        logits, moved = self.roi_heads(maps, proposals)
+        region_class, region_box = region_losses(proposals, logits, moved, targets)
+        return {
+            "loss_cell_class": cell_class,
+            "loss_cell_box": 2 * cell_box,
+            "loss_region_class": region_class,
+            "loss_region_box": 2 * region_box,
+        }
+
+    def scored_boxes(self, frozen: FrozenMaps, given: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """One photo's boxes (R, 4), in patches, and their scores (R, K). Tensors only, for export."""
+        maps, cells = self._first_stage(frozen)
+        if given is None:
+            rows = cells.best(self.test_proposals)
+            return self._second_stage(maps, take_rows(cells.boxes, rows), take_rows(cells.logits, rows))
+        parts = [
+            self._second_stage(maps, part, take_rows(cells.logits, cells.under(part)))
+            for part in given[None].split(GIVEN_PER_PASS, 1)
+        ]
+        return torch.cat([boxes for boxes, _ in parts]), torch.cat([scores for _, scores in parts])
+
+    @torch.no_grad()
+    def explain(self, image: TaggedImage, label: int) -> dict[str, np.ndarray]:
+        (sample,) = self._frozen([self.read_record({"photo": image})])
+        with autocast(self.device, self.backbone.dtype):
+            _, cells = self._first_stage(_maps_of(sample))
+        return {"Class score": cells.logits[0, :, label].sigmoid().view(cells.grid).cpu().numpy()}
+
+    def _frozen(self, samples: Sequence[Sample]) -> list[Sample]:
+        maps = self.backbone.frozen_maps([sample.views[0].data for sample in samples])
+        return [replace(s, views=[s.views[0]._replace(data=m)]) for s, m in zip(samples, maps, strict=True)]
+
+    def _drop_channels(self, tokens: Tensor, rng: np.random.Generator) -> Tensor:
+        is_kept = torch.from_numpy(rng.random(tokens.shape[2]) >= self.dropout)
+        return tokens * send((is_kept / (1 - self.dropout)).to(tokens.dtype), self.device)
+
+    def _given(self, sample: Sample) -> Tensor | None:
+        if sample.proposals is None:
+            return None
+        return send(torch.from_numpy(sample.place(sample.proposals.boxes)[0] / self.patch), self.device)
+
+    def _first_stage(self, frozen: FrozenMaps) -> tuple[Maps, Cells]:
+        maps = self.neck([_channels_last(frozen["features"])], [_channels_last(frozen["pixels"])])
+        return maps, self.proposal_generator(maps)
+
+    def _second_stage(self, maps: Maps, proposals: Tensor, cell_logits: Tensor) -> tuple[Tensor, Tensor]:
+        """The head looks again at the boxes that it moved. A score is the three looks' geometric mean."""
+        first_logits, moved = self.roi_heads(maps, proposals)
+        second_logits, boxes = self.roi_heads(maps, moved)
+        scores = (cell_logits.sigmoid() * first_logits.sigmoid() * second_logits.sigmoid()) ** (1 / 3)
+        return boxes[0], scores[0]
+
+    @torch.no_grad()
+    def _find(self, sample: Sample) -> Instances:
+        image = sample.image
+        boxes, scores = (part.cpu() for part in self.scored_boxes(_maps_of(sample), self._given(sample)))
+        fractions = (boxes * self.patch / torch.tensor(sample.views[0].size * 2)).clamp(0, 1)
+        boxes = fractions * torch.tensor([image.width, image.height] * 2)
+        tags = image.tags if sample.only_tagged else None
+        return as_instances(self.postprocessor(boxes[:, None], scores, tags), image)
+
+
+def _maps_of(sample: Sample) -> FrozenMaps:
+    return {name: sample.views[0].frozen(name) for name in ("features", "pixels")}
+
+
+def _channels_last(one_map: Tensor) -> Tensor:
+    return one_map.permute(1, 2, 0)
