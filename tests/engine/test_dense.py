@@ -1,28 +1,36 @@
 """The dense detector in a run: it learns, and every tool drives it."""
 
 import json
+import re
+from pathlib import Path
 
+import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import torch
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import Boxes, Instances
+from PIL import Image
 
 import casd
 from casd.config import read_config
 from casd.data.catalog import load_dataset
-from casd.engine import settings
+from casd.engine import checkpoints, settings
 from casd.engine.solver import fit_schedule
 from casd.errors import InputError
 from casd.modeling.boxes import pairwise_iou
 from casd.parallel import operator_threads
 from tests.blocks import SIDE, block_scenes
-from tests.commands.calls import casd_command, read_detections, read_results
+from tests.commands.calls import casd_command, read_detections, read_results, visible_files
 from tests.devices import on_each_device
 from tests.engine.runs import assert_same_weights, config_file, losses, metrics, run, start_train_net
+from tests.engine.test_checkpoints import RELEASED
 from tests.engine.test_distributed import finish
 from tests.engine.test_learning import GOOD_AP50, PREDICTING, SCORING, TRAINING
 from tests.tiny import tiny_config
 
+COMMANDS_PAGE = (Path(__file__).parents[2] / "docs/commands.md").read_text()
 LEARNING = {
     "name": "photos",
     "INPUT__MIN_SIZE_TEST": SIDE,
@@ -74,6 +82,54 @@ def test_the_view_that_the_seeds_chose_is_kept_unless_a_size_is_given(blocks, tm
     )
     sizes = [casd.load(folder, size=size).model.test_record(image)["views"][0].size for size in (None, 98)]
     assert sizes == [(140, 140), (98, 98)]
+
+
+@pytest.fixture(scope="module")
+def exported(trained, tmp_path_factory):
+    path = tmp_path_factory.mktemp("exported") / "model.onnx"
+    assert casd_command("export", trained, "--out", path) == 0
+    return path
+
+
+@pytest.mark.parametrize("size", [(SIDE, SIDE), (84, 84), (900, 500), (33, 400), (1, 1)])
+def test_the_exported_file_gives_the_runs_detections_at_any_size(trained, exported, blocks, size):
+    photo = Image.open(blocks[1].with_name("001.png")).resize(size)
+    model, wanted = onnxruntime.InferenceSession(exported), casd.load(trained, "cpu")(photo)[:2]
+    boxes, scores, labels = model.run(["boxes", "scores", "labels"], {"image": np.array(photo)})
+    assert labels[:2].tolist() == wanted.pred_classes.tolist()
+    np.testing.assert_allclose(scores[:2], wanted.scores, rtol=0.02)
+    np.testing.assert_allclose(boxes[:2], wanted.pred_boxes.tensor, atol=0.005 * max(size))
+    assert (np.diff(scores) <= 0).all()
+
+
+def test_the_onnx_example_names_the_block(exported, blocks, monkeypatch, capsys):
+    monkeypatch.chdir(exported.parent)
+    Image.open(blocks[1].with_name("001.png")).save("photo.jpg", quality=95)
+    exec(re.findall(r"```python\n([^`]*)```", COMMANDS_PAGE.split("## ONNX")[1])[0], {})
+    assert capsys.readouterr().out.lower().startswith("blue ")
+    assert bytes(Path(casd.__file__).parent) not in exported.read_bytes()
+
+
+def test_a_file_that_disagrees_with_the_run_is_not_kept(trained, exported, tmp_path, monkeypatch, capsys):
+    other = checkpoints.read(trained)
+    other["model"]["roi_heads.classify.bias"] -= 2
+    checkpoints.write_tensors(tmp_path / "other.pth", other | {"path": ""})
+    monkeypatch.setattr("casd.commands.export.build_model", lambda *_: onnx.load(exported))
+    assert casd_command("export", tmp_path / "other.pth", "--out", tmp_path / "out" / "model.onnx") == 1
+    assert "was not kept" in capsys.readouterr().err
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_export_refuses_other_files_folders_and_other_detectors(trained, tmp_path, capsys):
+    (tmp_path / "mine.onnx").write_text("mine")
+    for source, out, message in [
+        (trained, tmp_path / "mine.onnx", "did not write"),
+        (trained, tmp_path, "is a folder"),
+        (RELEASED, tmp_path / "model.onnx", "--config photos"),
+    ]:
+        assert casd_command("export", source, "--out", out) == 2
+        assert message in capsys.readouterr().err
+    assert visible_files(tmp_path) == {"mine.onnx": b"mine"}
 
 
 @pytest.fixture

@@ -100,6 +100,9 @@ def build_parser() -> argparse.ArgumentParser:
     for sub in (predict, score, label):
         sub.add_argument("--proposals", metavar="FILE", help="for a run that was trained on a proposal file")
 
+    export = command("export", "write a detector as one ONNX file, which needs only onnxruntime", run=True)
+    export.add_argument("--out", type=Path, required=True, metavar="FILE", help="such as model.onnx")
+
     proposals = command("proposals", "compute or convert proposals, into Detectron2's format", data=True)
     proposals.add_argument("--out", type=Path, required=True, metavar="FILE", help="the .pkl file to write")
     source = proposals.add_mutually_exclusive_group()

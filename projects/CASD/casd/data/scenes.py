@@ -68,7 +68,7 @@ def generate_scenes(folder: Path, count: int, seed: int) -> Path:
     out = OutputFolder(folder, kind=SCENES)
     images, annotations = [], []
     for number in range(1, count + 1):
-        scene, objects = _scene(np.random.default_rng([seed, number]))
+        scene, objects = draw_scene(np.random.default_rng([seed, number]))
         name = f"scene_{number:04}.jpg"
         with out.write(name) as file:
             scene.save(file, "JPEG", quality=90)
@@ -87,7 +87,7 @@ def generate_scenes(folder: Path, count: int, seed: int) -> Path:
     return folder / "annotations.json"
 
 
-def _scene(rng: np.random.Generator) -> tuple[Image.Image, list[tuple[int, list[int]]]]:
+def draw_scene(rng: np.random.Generator) -> tuple[Image.Image, list[tuple[int, list[int]]]]:
     """A picture, and the class and x, y, w, h box of each object in it."""
     scene = _background(rng)
     objects: list[tuple[int, list[int]]] = []

@@ -24,6 +24,17 @@ class Postprocessor:
 
         With `tags`, only those classes are found, and each keeps its best box however low it scores.
         """
+        candidates = self.candidates(boxes, scores, tags)
+        is_valid = candidates[0] > 0
+        rank, boxes, classes, scores = (values[is_valid] for values in candidates)
+        kept = batched_nms(boxes, rank, classes, self.nms_iou)[: self.max_detections]
+        kept = kept[scores[kept].argsort(descending=True, stable=True)]
+        return Detections(*(values[kept].cpu().numpy() for values in (boxes, classes, scores)))
+
+    def candidates(
+        self, boxes: Tensor, scores: Tensor, tags: tuple[int, ...] | None = None
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The ranks, boxes, classes and scores of the best few. A rank below 0 only fills the list."""
         boxes = boxes.expand(*scores.shape, 4)
         rank = scores.masked_fill((scores <= self.min_score) | (boxes[..., 2:] <= boxes[..., :2]).any(-1), -1)
         if tags is not None:
@@ -32,9 +43,5 @@ class Postprocessor:
             rank[scores[:, columns].argmax(0), columns] = torch.inf
         rank, best_rows = rank.topk(min(len(rank), CANDIDATES_OF_ONE_CLASS * self.max_detections), dim=0)
         rank, cells = rank.flatten().topk(min(rank.numel(), CANDIDATES_PER_DETECTION * self.max_detections))
-        cells = cells[rank > 0]
         rows, classes = best_rows.flatten()[cells], cells % scores.shape[1]
-        boxes, scores = boxes[rows, classes], scores[rows, classes]
-        kept = batched_nms(boxes, rank[: len(cells)], classes, self.nms_iou)[: self.max_detections]
-        kept = kept[scores[kept].argsort(descending=True, stable=True)]
-        return Detections(*(values[kept].cpu().numpy() for values in (boxes, classes, scores)))
+        return rank, boxes[rows, classes], classes, scores[rows, classes]

@@ -139,7 +139,7 @@ class DenseDetector(Detector):
         }
 
     def scored_boxes(self, frozen: FrozenMaps, given: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """One photo's boxes (R, 4), in patches, and their scores (R, K). Tensors only, for export."""
+        """One photo's boxes (R, 4), as fractions of its sides, and their scores (R, K). Tensors only."""
         maps, cells = self._first_stage(frozen)
         if given is None:
             rows = cells.best(self.test_proposals)
@@ -179,13 +179,14 @@ class DenseDetector(Detector):
         first_logits, moved = self.roi_heads(maps, proposals)
         second_logits, boxes = self.roi_heads(maps, moved)
         scores = (cell_logits.sigmoid() * first_logits.sigmoid() * second_logits.sigmoid()) ** (1 / 3)
-        return boxes[0], scores[0]
+        _, height, width, _ = maps.coarse.shape
+        x, y = boxes[0].unflatten(1, (2, 2)).unbind(2)
+        return torch.stack([x / width, y / height], 2).flatten(1).clamp(0, 1), scores[0]
 
     @torch.no_grad()
     def _find(self, sample: Sample) -> Instances:
         image = sample.image
-        boxes, scores = (part.cpu() for part in self.scored_boxes(_maps_of(sample), self._given(sample)))
-        fractions = (boxes * self.patch / torch.tensor(sample.views[0].size * 2)).clamp(0, 1)
+        fractions, scores = (part.cpu() for part in self.scored_boxes(_maps_of(sample), self._given(sample)))
         boxes = fractions * torch.tensor([image.width, image.height] * 2)
         tags = image.tags if sample.only_tagged else None
         return as_instances(self.postprocessor(boxes[:, None], scores, tags), image)
