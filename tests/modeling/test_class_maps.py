@@ -39,7 +39,14 @@ def fitted():
     ]
     scenes = [scene(layout, k) for k, layout in enumerate(layouts)]
     model = ClassMaps(CHANNELS, 2, CFG.LABELLER.CLASS_MAPS)
-    fit_class_maps(model, images, lambda image: scenes[int(image.name)], draws=60, seed=0)
+
+    def read(image):
+        return scenes[int(image.name)]
+
+    def sample_tokens(image, count, rng):
+        return read(image).tokens[rng.integers(SIDE**2, size=count)]
+
+    fit_class_maps(model, images, read, sample_tokens, draws=60, seed=0)
     return model
 
 

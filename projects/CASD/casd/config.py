@@ -62,6 +62,7 @@ def add_casd_config(cfg: CfgNode) -> None:
     # Keyword arguments, for a labeller of your own.
     cfg.LABELLER.ARGS = CN(new_allowed=True)
     cfg.LABELLER.CLASS_MAPS = _class_map_keys()
+    cfg.LABELLER.CANDIDATES = _candidate_keys()
 
     cfg.MODEL.DENSE = _dense_keys()
 
@@ -196,6 +197,35 @@ def _class_map_keys() -> CfgNode:
     keys.SMALLEST_SHARE = 0.2
     # Boxes are read from a map that is enlarged this many times.
     keys.UPSAMPLING = 4
+    return keys
+
+
+def _candidate_keys() -> CfgNode:
+    """CandidateLabeller's, which also reads CLASS_MAPS. docs/methods.md describes the steps."""
+    keys = CN()
+    # OWL-ViT: a Hugging Face repository, or a folder with its files.
+    keys.MODEL = "google/owlvit-base-patch32"
+    # It learns from at most this many photos, which take 3 MB of memory each.
+    keys.MAX_IMAGES = 600
+    # A class is searched for by its name and by this many words that fit it, which together weigh this much.
+    keys.NUM_WORDS = 5
+    keys.WORDS_WEIGHT = 0.7
+    # The weights of a box's match with those words, and with the class map, before anything is learnt.
+    keys.QUERY_WEIGHT = 0.6
+    keys.MAP_WEIGHT = 0.6
+    # The judge of boxes: its features, how often it is fitted, its steps and its weight decay.
+    keys.FEATURES = 384
+    keys.ROUNDS = 3
+    keys.STEPS = 60
+    keys.DECAY = 20.0
+    # What a photo with only tags teaches it, against a photo with drawn boxes.
+    keys.TAGGED_WEIGHT = 0.3
+    # Weight decay of the regression that moves edges to where the user draws them.
+    keys.EDGE_DECAY = 1000.0
+    # On a scale from 0, an ordinary box, to 1, a photo's best: seeds, then doubtful regions, then background.
+    keys.SEED_LEVEL = 0.75
+    keys.DOUBT_LEVEL = 0.6
+    keys.NMS_IOU = 0.35
     return keys
 
 

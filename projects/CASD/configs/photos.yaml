@@ -1,7 +1,7 @@
 # For a folder of photos: a labeller finds the seeds, and the dense detector learns from them.
 _BASE_: base.yaml
 LABELLER:
-  NAME: ClassMapLabeller
+  NAME: CandidateLabeller
 MODEL:
   META_ARCHITECTURE: DenseDetector
   BACKBONE:

@@ -2,17 +2,22 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 
+import numpy as np
 from detectron2.config import CfgNode
 from detectron2.utils import comm
+from torch import Tensor
 
 from casd.data.dataset import TaggedImage
+from casd.data.sample import ViewInput
 from casd.data.seeds import Drawn, Seeds
 from casd.data.views import main_view
 from casd.features import FeatureStore
 from casd.labelling.base import LABELLER_REGISTRY, Labeller
 from casd.labelling.fitting import fit_class_maps
 from casd.modeling.backbones import Patches, patches_of
+from casd.modeling.backbones.vit import token_rows
 from casd.modeling.class_maps import ClassMaps, build_class_maps
 from casd.parallel import gpu_turn
 
@@ -24,26 +29,37 @@ class ClassMapLabeller(Labeller):
     def __init__(self, cfg: CfgNode, classes: Sequence[str], features: FeatureStore) -> None:
         super().__init__(cfg, classes, features)
         self.view = main_view(cfg)
+        self.held: dict[Path, ViewInput] = {}
 
     def fit(self, images: Sequence[TaggedImage], drawn: Drawn) -> None:
         if comm.is_main_process():
-            maps, solver = self._blank_maps(), self.cfg.SOLVER
-            fit_class_maps(maps, images, self.patches, solver.MAX_ITER * solver.IMS_PER_BATCH, self.cfg.SEED)
+            maps, draws = self._blank_maps(), self.cfg.SOLVER.MAX_ITER * self.cfg.SOLVER.IMS_PER_BATCH
+            fit_class_maps(maps, images, self.patches, self._sample_tokens, draws, self.cfg.SEED)
             self.state = dict(maps.cpu().state_dict())
 
     def __call__(self, image: TaggedImage) -> Seeds:
         with gpu_turn(self.features.backbone.device):
             return self.maps.objects(self.patches(image), image.tags, image)
 
+    def hold(self, image: TaggedImage) -> None:
+        """Keep a photo's features at hand, so that fitting computes them once even with no cache."""
+        self.held[image.path] = self._frozen(image)
+
     def patches(self, image: TaggedImage) -> Patches:
-        ((view,),) = self.features.compute([image], [self.view])
-        return patches_of(self.features.backbone, view)
+        return patches_of(self.features.backbone, self._frozen(image))
 
     @cached_property
     def maps(self) -> ClassMaps:
         maps = self._blank_maps()
         maps.load_state_dict(self.state)
         return maps
+
+    def _frozen(self, image: TaggedImage) -> ViewInput:
+        return self.held.get(image.path) or self.features.compute([image], [self.view])[0][0]
+
+    def _sample_tokens(self, image: TaggedImage, count: int, rng: np.random.Generator) -> Tensor:
+        tokens = token_rows(self._frozen(image))
+        return tokens[rng.integers(len(tokens), size=count)]
 
     def _blank_maps(self) -> ClassMaps:
         backbone = self.features.backbone

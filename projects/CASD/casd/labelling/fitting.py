@@ -16,29 +16,44 @@ from casd.parallel import gpu_turn, operator_threads, spread
 from casd.progress import progress
 
 PatchReader = Callable[[TaggedImage], Patches]
+TokenSampler = Callable[[TaggedImage, int, np.random.Generator], Tensor]  # that many of its patches' tokens
 MapMaker = Callable[[Patches, tuple[int, ...], Tensor], Tensor]  # patches, tags and smoother to (P, T)
 # Classes; their patch counts and key sums; the keys' Gram matrix.
 Moments = tuple[list[int], Tensor, Tensor, Tensor]
 
 
-@torch.no_grad()
-def fit_class_maps(
-    model: ClassMaps, images: Sequence[TaggedImage], read: PatchReader, draws: int, seed: int
-) -> None:
-    """`draws` is how many images the main training will see. A very short run gets a short stage."""
-    rng, settings = np.random.default_rng(seed), model.settings
-    present = tag_matrix(images, len(model.bias) - 1).astype(np.float32)
-    # Half of the draws are balanced over the classes, so that rare ones are learnt.
+def balanced_sample(
+    images: Sequence[TaggedImage], num_classes: int, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `count` rows, and the chance to draw each with. Half of it is shared among the classes."""
+    present = tag_matrix(images, num_classes).astype(np.float32)
     chance = 1 / len(images) + (present / present.sum(0).clip(1)).mean(1, dtype=np.float64)
     clock = rng.exponential(size=len(images)) / chance  # the earliest are a weighted draw
-    rows = np.sort(np.argsort(clock)[: min(settings.MAX_IMAGES, draws)])
-    images, present, chance = [images[row] for row in rows], present[rows], chance[rows] / chance[rows].sum()
+    rows = np.sort(np.argsort(clock)[:count])
+    return rows, chance[rows] / chance[rows].sum()
+
+
+@torch.no_grad()
+def fit_class_maps(
+    model: ClassMaps,
+    images: Sequence[TaggedImage],
+    read: PatchReader,
+    sample_tokens: TokenSampler,
+    draws: int,
+    seed: int,
+) -> None:
+    """`draws` is how many images the main training will see. A very short run gets a short stage."""
+    rng, settings, num_classes = np.random.default_rng(seed), model.settings, len(model.bias) - 1
+    rows, chance = balanced_sample(images, num_classes, min(settings.MAX_IMAGES, draws), rng)
+    images = [images[row] for row in rows]
+    present = tag_matrix(images, num_classes).astype(np.float32)
 
     def draw() -> tuple[Tensor, Tensor]:
         drawn = rng.choice(len(images), settings.TAG_BATCH, p=chance)
-        tokens = (read(images[row]).tokens for row in drawn)
-        sampled = torch.stack([one[rng.integers(len(one), size=settings.TAG_PATCHES)] for one in tokens])
-        return sampled, torch.from_numpy(present[drawn]).to(sampled.device)
+        sampled = torch.stack([sample_tokens(images[row], settings.TAG_PATCHES, rng) for row in drawn])
+        return sampled.to(model.weight.device).float(), torch.from_numpy(present[drawn]).to(
+            model.weight.device
+        )
 
     def tag_maps(patches: Patches, tags: tuple[int, ...], smooth: Tensor) -> Tensor:
         logits = (patches.tokens @ weight + bias)[:, tags]

@@ -72,6 +72,11 @@ class FrozenTransformer(nn.Module):
         return Patches(grid, tokens, keys, _rows(saliency), _rows(queries), head_keys)
 
 
+def token_rows(view: ViewInput) -> Tensor:
+    """(P, D): the tokens of `Patches`, as they are stored and with no copy."""
+    return view.frozen().chunk(2)[0].flatten(1).T
+
+
 def _rows(one_map: Tensor) -> Tensor:
     """(D, h, w) to float32 (P, D)."""
     return one_map.flatten(1).T.float()

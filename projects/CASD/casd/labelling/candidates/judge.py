@@ -1,0 +1,109 @@
+"""The judge: it scores a photo's candidates, and learns from drawn boxes and from its own picks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor
+
+from casd.labelling.candidates.evidence import Evidence
+from casd.labelling.candidates.examples import Described, Examples, Truth, drawn_examples, tagged_examples
+from casd.labelling.candidates.features import Whitening
+from casd.labelling.candidates.picking import Picks, Scale, pick
+from casd.labelling.candidates.regressions import corrected, fit_edges, fit_scores, move_edges
+from casd.parallel import spread
+from casd.progress import progress
+
+DRAWN_EXAMPLES = 40_000  # from all drawn photos together
+
+
+@dataclass(frozen=True)
+class Judge:
+    settings: CfgNode  # LABELLER.CANDIDATES
+    dtype: torch.dtype
+    queries: Tensor  # (K, E)
+    whitening: Whitening
+    edges: Tensor  # (F + 1, 4)
+    weight: Tensor  # (F, K)
+    bias: Tensor  # (K,)
+    scale: Scale
+
+    def state(self) -> list[Tensor]:
+        return [self.queries, *self.whitening, self.edges, self.weight, self.bias, *self.scale]
+
+    @classmethod
+    def from_state(cls, settings: CfgNode, dtype: torch.dtype, state: Sequence[Tensor]) -> Self:
+        queries, projection, centre, edges, weight, bias, floor, top = state
+        return cls(
+            settings, dtype, queries, Whitening(projection, centre), edges, weight, bias, Scale(floor, top)
+        )
+
+    def describe(self, photo: Evidence) -> Described:
+        priors = self.settings.QUERY_WEIGHT * photo.candidates.logits(self.queries)
+        priors[:, list(photo.tags)] += self.settings.MAP_WEIGHT * photo.map_logits()
+        features = self.whitening.features(photo, self.dtype)
+        return Described(
+            photo.tags, move_edges(photo.candidates.boxes, features, self.edges), features, priors
+        )
+
+    def logits(self, photo: Described) -> Tensor:
+        """(N, K)."""
+        return corrected(photo.priors, photo.features, self.weight, self.bias)
+
+    def levels(self, photo: Described, logits: Tensor) -> Tensor:
+        """(N, T)."""
+        return self.scale.levels(logits[:, list(photo.tags)], photo.tags)
+
+    def picks(self, photo: Described) -> Picks:
+        return pick(photo.boxes, self.levels(photo, self.logits(photo)), self.settings)
+
+
+def fit_judge(
+    evidence: Sequence[Evidence],
+    truths: Sequence[Truth | None],
+    queries: Tensor,
+    settings: CfgNode,
+    dtype: torch.dtype,
+    seed: int,
+) -> Judge:
+    whitening = Whitening.fit(evidence, settings.FEATURES, torch.Generator().manual_seed(seed))
+    width, num_classes = whitening.features(evidence[0], dtype).shape[1], len(queries)
+    edges, is_drawn = torch.zeros(width + 1, 4), torch.zeros(num_classes, dtype=torch.bool)
+    boxed = [
+        (photo, truth) for photo, truth in zip(evidence, truths, strict=True) if truth and truth.is_sure.any()
+    ]
+    if boxed:
+        lessons = [(whitening.features(p, dtype), p.candidates.boxes, t.boxes[t.is_sure]) for p, t in boxed]
+        edges = fit_edges(lessons, settings.EDGE_DECAY)
+        is_drawn[torch.cat([truth.classes[truth.is_sure] for _, truth in boxed])] = True
+
+    weight, bias = torch.zeros(width, num_classes), torch.zeros(num_classes)
+    judge = Judge(settings, dtype, queries, whitening, edges, weight, bias, Scale(bias, bias))
+    photos = list(spread(judge.describe, evidence))
+    per_drawn = DRAWN_EXAMPLES // max(len(boxed), 1)
+
+    def examples_of(judge: Judge, trust: Tensor, number: int, row: int) -> Examples:
+        photo, truth = photos[row], truths[row]
+        logits = judge.logits(photo)
+        if truth:
+            return drawn_examples(photo, truth, logits, per_drawn)
+        levels, rng = judge.levels(photo, logits), np.random.default_rng([seed, number, row])
+        examples = tagged_examples(photo, logits, levels, pick(photo.boxes, levels, settings), rng)
+        return examples._replace(weights=trust * examples.weights)
+
+    for number in progress(range(settings.ROUNDS), "Choosing among the candidates", unit="round"):
+        # A class that has drawn boxes learns from them alone at first, so that its picks follow them.
+        trust = settings.TAGGED_WEIGHT * ~(is_drawn & (number == 0))
+        lesson = partial(examples_of, _rescaled(judge, photos), trust, number)
+        weight, bias = fit_scores(list(map(lesson, range(len(photos)))), settings)
+        judge = replace(judge, weight=weight, bias=bias)
+    return _rescaled(judge, photos)
+
+
+def _rescaled(judge: Judge, photos: Sequence[Described]) -> Judge:
+    scores = [judge.logits(photo)[:, list(photo.tags)] for photo in photos]
+    return replace(judge, scale=Scale.fit(scores, [photo.tags for photo in photos], len(judge.bias)))
