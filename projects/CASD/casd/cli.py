@@ -62,7 +62,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     train.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run folder to write")
     train.add_argument(
-        "--config", metavar="NAME_OR_FILE", help="a shipped config or a YAML file (default: voc)"
+        "--config", metavar="NAME_OR_FILE", help="a shipped config or a YAML file (default: photos)"
     )
     train.add_argument("--boxes", type=Path, help=f"{BOXES_HELP}, to learn from")
     train.add_argument("--num-gpus", type=int, default=1, metavar="N", help="with no GPU, N CPU processes")

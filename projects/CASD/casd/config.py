@@ -221,7 +221,7 @@ def _candidate_keys() -> CfgNode:
     # What a photo with only tags teaches it, against a photo with drawn boxes.
     keys.TAGGED_WEIGHT = 0.3
     # Weight decay of the regression that moves edges to where the user draws them.
-    keys.EDGE_DECAY = 1000.0
+    keys.EDGE_DECAY = 400.0
     # On a scale from 0, an ordinary box, to 1, a photo's best: seeds, then doubtful regions, then background.
     keys.SEED_LEVEL = 0.75
     keys.DOUBT_LEVEL = 0.6

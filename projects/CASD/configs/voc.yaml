@@ -1,4 +1,4 @@
-# CASD on a frozen DINOv2-S, with its first seeds from class maps. Also the default of `casd train`.
+# CASD on a frozen DINOv2-S, with its first seeds from class maps.
 _BASE_: base.yaml
 MODEL:
   BACKBONE:

@@ -15,7 +15,7 @@ from casd.engine.run_folder import CONFIG_FILE, holds_model
 from casd.engine.scoring import Split, configured_splits
 from casd.engine.solver import fit_schedule
 
-DEFAULT_CONFIG = "voc"
+DEFAULT_CONFIG = "photos"
 
 
 def run(args: Namespace) -> None:

@@ -33,9 +33,11 @@ from casd.engine.scoring import Split
 from casd.engine.survey import Survey
 from casd.engine.trainer import Trainer
 from casd.errors import InputError, listing
+from casd.evaluation.signals import class_signals
 from casd.evaluation.thresholds import display_thresholds
 from casd.parallel import from_main
 from casd.progress import progress
+from casd.reporting.verdicts import verdict_of
 
 logger = logging.getLogger(__name__)
 
@@ -176,12 +178,17 @@ class Run:
             self.trainer.run(zip(steps, batches, strict=True), monitor, self.score_tests)
 
     def score_training_images(self) -> None:
-        """Choose the display thresholds and write the report. A huge set or a short run uses a sample."""
+        """Choose the display thresholds and verdicts, and report. A huge set or a short run uses a sample."""
         solver, photos = self.cfg.SOLVER, len(self.dataset.images)
         count = min(photos, MAX_SCORED_IMAGES, solver.MAX_ITER * solver.IMS_PER_BATCH)
-        seen = self.dataset.subset(sorted(batch_indices(self.cfg.SEED, 0, count, photos)))
+        rows = sorted(batch_indices(self.cfg.SEED, 0, count, photos))
+        seen = self.dataset.subset(rows)
         detections = self.survey.detections(seen.images)
         self.about["thresholds"] = display_thresholds(seen.images, detections, len(seen.classes))
+        if self.cfg.LABELLER.NAME and self.mapper.seeds:
+            seeds = [self.mapper.seeds[row] for row in rows]
+            signals = class_signals(seen.images, seeds, detections, len(seen.classes))
+            self.about["verdicts"] = list(map(verdict_of, signals))
         self.trainer.save(self.steps.stop - 1)
         split, losses = Split("the training images", seen), self.folder / METRICS_FILE
         scoring.publish(self.survey.predictor, split, detections, self.folder, self.verbose, losses)

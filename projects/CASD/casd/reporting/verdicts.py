@@ -13,6 +13,11 @@ class Verdict(TypedDict):
     sound: bool
     reason: str
     advice: str
+    signals: dict[str, float]
+
+
+def verdict_of(signals: dict[str, float]) -> Verdict:
+    return Verdict(sound=signals["agreement"] > 0.5, reason="", advice="", signals=signals)
 
 
 def verdict_headline(verdicts: Sequence[Verdict]) -> str:

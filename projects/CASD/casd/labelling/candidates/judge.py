@@ -13,19 +13,21 @@ from torch import Tensor
 from casd.labelling.candidates.evidence import Evidence
 from casd.labelling.candidates.examples import Described, Examples, Truth, drawn_examples, tagged_examples
 from casd.labelling.candidates.features import Whitening
-from casd.labelling.candidates.picking import Picks, Scale, pick
+from casd.labelling.candidates.picking import Picks, Scale, doubt_parts, pick
 from casd.labelling.candidates.regressions import corrected, fit_edges, fit_scores, move_edges
+from casd.labelling.candidates.words import Queries
 from casd.parallel import spread
 from casd.progress import progress
 
 DRAWN_EXAMPLES = 40_000  # from all drawn photos together
+DRAWN_MAP_SHARE = 0.4  # the maps know only the tags, so they count for less where there are boxes
 
 
 @dataclass(frozen=True)
 class Judge:
     settings: CfgNode  # LABELLER.CANDIDATES
     dtype: torch.dtype
-    queries: Tensor  # (K, E)
+    queries: Queries
     whitening: Whitening
     edges: Tensor  # (F + 1, 4)
     weight: Tensor  # (F, K)
@@ -33,18 +35,20 @@ class Judge:
     scale: Scale
 
     def state(self) -> list[Tensor]:
-        return [self.queries, *self.whitening, self.edges, self.weight, self.bias, *self.scale]
+        return [*self.queries, *self.whitening, self.edges, self.weight, self.bias, *self.scale]
 
     @classmethod
     def from_state(cls, settings: CfgNode, dtype: torch.dtype, state: Sequence[Tensor]) -> Self:
-        queries, projection, centre, edges, weight, bias, floor, top = state
+        embeddings, map_shares, projection, centre, edges, weight, bias, floor, top = state
+        queries = Queries(embeddings, map_shares)
         return cls(
             settings, dtype, queries, Whitening(projection, centre), edges, weight, bias, Scale(floor, top)
         )
 
     def describe(self, photo: Evidence) -> Described:
-        priors = self.settings.QUERY_WEIGHT * photo.candidates.logits(self.queries)
-        priors[:, list(photo.tags)] += self.settings.MAP_WEIGHT * photo.map_logits()
+        priors = self.settings.QUERY_WEIGHT * photo.candidates.logits(self.queries.embeddings)
+        tags = list(photo.tags)
+        priors[:, tags] += self.settings.MAP_WEIGHT * self.queries.map_shares[tags] * photo.map_logits()
         features = self.whitening.features(photo, self.dtype)
         return Described(
             photo.tags, move_edges(photo.candidates.boxes, features, self.edges), features, priors
@@ -59,30 +63,32 @@ class Judge:
         return self.scale.levels(logits[:, list(photo.tags)], photo.tags)
 
     def picks(self, photo: Described) -> Picks:
-        return pick(photo.boxes, self.levels(photo, self.logits(photo)), self.settings)
+        return doubt_parts(pick(photo.boxes, self.levels(photo, self.logits(photo)), self.settings))
 
 
 def fit_judge(
     evidence: Sequence[Evidence],
     truths: Sequence[Truth | None],
-    queries: Tensor,
+    queries: Queries,
     settings: CfgNode,
     dtype: torch.dtype,
     seed: int,
 ) -> Judge:
     whitening = Whitening.fit(evidence, settings.FEATURES, torch.Generator().manual_seed(seed))
-    width, num_classes = whitening.features(evidence[0], dtype).shape[1], len(queries)
-    edges, is_drawn = torch.zeros(width + 1, 4), torch.zeros(num_classes, dtype=torch.bool)
+    width, num_classes = whitening.features(evidence[0], dtype).shape[1], len(queries.embeddings)
     boxed = [
         (photo, truth) for photo, truth in zip(evidence, truths, strict=True) if truth and truth.is_sure.any()
     ]
-    if boxed:
-        lessons = [(whitening.features(p, dtype), p.candidates.boxes, t.boxes[t.is_sure]) for p, t in boxed]
-        edges = fit_edges(lessons, settings.EDGE_DECAY)
-        is_drawn[torch.cat([truth.classes[truth.is_sure] for _, truth in boxed])] = True
+    is_drawn = torch.zeros(num_classes, dtype=torch.bool)
+    for _, truth in boxed:
+        is_drawn[truth.classes[truth.is_sure]] = True
+    queries = queries._replace(map_shares=queries.map_shares.masked_fill(is_drawn, DRAWN_MAP_SHARE))
 
-    weight, bias = torch.zeros(width, num_classes), torch.zeros(num_classes)
+    edges, weight, bias = torch.zeros(width + 1, 4), torch.zeros(width, num_classes), torch.zeros(num_classes)
     judge = Judge(settings, dtype, queries, whitening, edges, weight, bias, Scale(bias, bias))
+    if boxed:
+        edges = fit_edges([(judge.describe(photo), truth) for photo, truth in boxed], settings.EDGE_DECAY)
+        judge = replace(judge, edges=edges)
     photos = list(spread(judge.describe, evidence))
     per_drawn = DRAWN_EXAMPLES // max(len(boxed), 1)
 

@@ -6,7 +6,7 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from casd.labelling.candidates.examples import Examples
+from casd.labelling.candidates.examples import Described, Examples, Truth
 from casd.modeling.boxes import pairwise_iou
 
 RATE, BIAS_RATE = 0.04, 0.3
@@ -34,14 +34,18 @@ def corrected(priors: Tensor, features: Tensor, weight: Tensor, bias: Tensor) ->
     return priors + (features @ weight.to(features.dtype)).float() + bias
 
 
-def fit_edges(drawn: Sequence[tuple[Tensor, Tensor, Tensor]], decay: float) -> Tensor:
-    """Ridge regression (F + 1, 4), from some photos' features, candidate boxes and drawn boxes."""
+def fit_edges(drawn: Sequence[tuple[Described, Truth]], decay: float) -> Tensor:
+    """Ridge regression (F + 1, 4). Of the candidates on a drawn box, the likeliest picks count most."""
     inputs, shifts = [], []
-    for features, boxes, wanted in drawn:
-        overlap, nearest = pairwise_iou(boxes, wanted).max(1)
-        is_near = overlap > EDGE_IOU
-        inputs.append(_with_constant(features[is_near]))
-        shifts.append(((wanted[nearest] - boxes) / _sides(boxes))[is_near])
+    for photo, truth in drawn:
+        wanted, classes = truth.boxes[truth.is_sure], truth.classes[truth.is_sure]
+        overlaps = pairwise_iou(photo.boxes, wanted)
+        rows, columns = ((overlaps > EDGE_IOU) & (overlaps == overlaps.amax(1, keepdim=True))).nonzero().T
+        merits = torch.full_like(overlaps, -1e4)
+        merits[rows, columns] = photo.priors[rows, classes[columns]]
+        roots = merits.softmax(0)[rows, columns, None].sqrt()
+        inputs.append(roots * _with_constant(photo.features[rows]))
+        shifts.append(roots * (wanted[columns] - photo.boxes[rows]) / _sides(photo.boxes[rows]))
     x, y = torch.cat(inputs), torch.cat(shifts)
     return torch.linalg.solve(x.T @ x + decay * torch.eye(x.shape[1]), x.T @ y)
 
