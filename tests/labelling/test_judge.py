@@ -114,3 +114,10 @@ def test_a_tag_keeps_its_best_box_however_poor_but_never_an_empty_one():
 @pytest.mark.parametrize("name", ["StopSign", "stop_sign", "Stop-sign", "stop sign"])
 def test_names_are_read_as_words(name):
     assert as_words(name) == "stop sign"
+
+
+def test_a_confident_name_is_trusted_where_every_photo_has_its_tag():
+    evidence, wholes, _ = world(map_on_water=True)
+    queries = choose_queries(evidence[::2], [None] * 30, WORDS[:-2], WORDS[:1], SETTINGS)
+    judge = fit_judge(evidence[::2], [None] * 30, queries, SETTINGS, torch.float32, seed=0)
+    assert mean_iou([judge.picks(judge.describe(one)).boxes[:1] for one in evidence[::2]], wholes[::2]) > 0.95

@@ -17,6 +17,7 @@ DRAWN_PHOTO_WEIGHT = 20.0  # against a photo with only tags
 # A name is trusted as its best box's score tells the tagged photos from the rest (the area under that ROC
 # curve), if its usual score on them is high enough.
 TRUSTED_AREAS, TRUSTED_SCORE = (0.8, 0.95), 0.1
+BENEFIT_OF_DOUBT = 10  # photos; with so few that lack a tag, its map can learn little either
 TRUST_DISCOUNT = 0.6  # a fully trusted name takes this much from the weights of the words and of the map
 # LVIS lists neither parts of the body, nor marks on a surface, nor large structures.
 BEYOND_LVIS = (
@@ -90,8 +91,10 @@ def _trust_in_names(photos: Sequence[Evidence], names: Tensor) -> Tensor:
     trust, (low, high) = torch.zeros(len(names)), TRUSTED_AREAS
     for label, column in enumerate(scores.T):
         is_tagged = torch.tensor([label in photo.tags for photo in photos])
-        if is_tagged.any() and not is_tagged.all():
-            area = (column[is_tagged, None] > column[~is_tagged]).float().mean()
-            confidence = (column[is_tagged].median() / TRUSTED_SCORE).clamp(max=1)
+        tagged, others = column[is_tagged], column[~is_tagged]
+        if len(tagged):
+            wins = (tagged[:, None] > others).float().mean(0).sum()
+            area = (wins + BENEFIT_OF_DOUBT) / (len(others) + BENEFIT_OF_DOUBT)
+            confidence = (tagged.median() / TRUSTED_SCORE).clamp(max=1)
             trust[label] = ((area - low) / (high - low)).clamp(0, 1) * confidence
     return trust
