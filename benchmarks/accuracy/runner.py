@@ -131,9 +131,7 @@ def train_and_score(
 def casd(*arguments: object) -> Figures:
     """Run a command as a user would, and say what it took."""
     start = time.perf_counter()
-    process = subprocess.Popen(
-        [Path(sys.executable).with_name("casd"), *map(str, arguments)], stdout=sys.stderr
-    )
+    process = subprocess.Popen([sys.executable, "-m", "casd.cli", *map(str, arguments)], stdout=sys.stderr)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
