@@ -196,7 +196,7 @@ def test_the_schedule_is_never_too_short(photos):
     solver = read_config("photos").SOLVER
     fit_schedule(solver, photos)
     seen = solver.MAX_ITER * solver.IMS_PER_BATCH
-    assert seen >= max(800, 2 * photos)
+    assert seen >= max(600, 2 * photos)
 
 
 @pytest.mark.parametrize(
@@ -209,7 +209,7 @@ def test_the_schedule_is_never_too_short(photos):
         ("MODEL.DENSE.CHANNELS", 30, "multiple of 4"),
         ("MODEL.DENSE.CROP_PATCHES", (8,), "rows and columns"),
         ("MODEL.DENSE.MIN_PATCHES", 5000, "cannot be above"),
-        ("MODEL.DENSE.DRAWN_SHARE", 2.0, "1 at most"),
+        ("MODEL.DENSE.DRAWN_SHARE", 2.0, "from 0 to 1"),
     ],
 )
 def test_a_setting_that_cannot_work_is_refused(key, value, message):

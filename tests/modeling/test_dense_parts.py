@@ -12,7 +12,7 @@ from casd.data.seeds import DRAWN, Seeds
 from casd.data.views import AreaView, View
 from casd.engine.muon import orthogonalised
 from casd.modeling.dense.roi_heads import pool_bins, pool_mean
-from casd.modeling.dense.targets import build_targets
+from casd.modeling.dense.targets import Trust, build_targets
 
 PATCH = 10
 PHOTO = TaggedImage("a", Path("a"), 400, 200, (0, 1))
@@ -47,12 +47,14 @@ def test_a_crops_seeds_stay_on_their_objects(mirrored):
 def test_what_counts_as_background(origin, of_seeded_tag):
     boxes = [[0, 0, 80, 80], [100, 0, 180, 80], [380, 0, 480, 80]]  # sure, doubtful, and mostly outside
     sample = painted_sample(Seeds(boxes, [0, 0, 0], [0.7, 0, 1], origin))
-    targets = build_targets([sample], PATCH, 3, 0.5, torch.device("cpu"))
+    targets = build_targets([sample], PATCH, 3, Trust(0.5, 0.5, 0.5), torch.device("cpu"))
     assert targets.boxes.tolist() == [[[0, 0, 4, 4]]]
     assert targets.doubtful.tolist() == [[[5, 0, 9, 4], [19, 0, 20, 4]]]
     plain, doubtful = targets.background_weights(torch.tensor([[False, True]]))[0].tolist()
     assert plain == [of_seeded_tag, 0, 1]  # the second class is a tag with no seed, and the third no tag
     assert doubtful == [0, 0, 1]
+    assert targets.box_weight.item() == of_seeded_tag
+    assert targets.max_focus.tolist() == [[[of_seeded_tag, of_seeded_tag, 1]]]
 
 
 @pytest.mark.parametrize(("side", "patches"), [(200, 400), (20, 800), (2, 1300)])

@@ -250,8 +250,12 @@ def _dense_keys() -> CfgNode:
     dense.TEST_PROPOSALS = 150
     # How much a place with no seed counts against the photo's own tags: the labeller may have missed it.
     dense.UNSEEDED_WEIGHT = 0.5
+    # The most that the focal loss may stress a disagreement with a labeller, from 0 to 1.
+    dense.MAX_FOCUS = 0.1
     # Photos with drawn boxes are repeated until they are this share of training.
     dense.DRAWN_SHARE = 0.5
+    # Beside enough drawn boxes, the weight of the other seeds in the box losses.
+    dense.UNDRAWN_BOX_WEIGHT = 0.2
     return dense
 
 

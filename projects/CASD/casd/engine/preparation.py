@@ -35,6 +35,7 @@ from casd.registry import check_part
 logger = logging.getLogger(__name__)
 
 MAPPER_REGISTRY = Registry("MAPPER")
+ENOUGH_DRAWN = 0.1  # from this share of training, drawn photos can teach where edges lie
 MAX_DRAWN_REPEATS = 6  # a drawn photo is seen at most this many times as often as another
 
 
@@ -137,7 +138,7 @@ class RegionMapper(TrainingMapper):
 
 @MAPPER_REGISTRY.register()
 class DenseMapper(TrainingMapper):
-    """It also chooses the size of the model's view, once it has the seeds."""
+    """Crops of stored features for `DenseDetector`. It also sets that model's view and its trust in seeds."""
 
     features: FeatureStore
 
@@ -156,7 +157,12 @@ class DenseMapper(TrainingMapper):
         self.crop_patches = dense.CROP_PATCHES
         self.mirrors = cfg.INPUT.RANDOM_FLIP != "none"
         self.drawn_rows = [row for row, image in enumerate(dataset.images) if image.path in drawn]
-        self.redirected_share = _redirected_share(self.drawn_rows, len(dataset.images), dense.DRAWN_SHARE)
+        share = len(self.drawn_rows) / len(dataset.images)
+        wanted = max(share, min(dense.DRAWN_SHARE, MAX_DRAWN_REPEATS * share))
+        # The chance of taking a drawn photo in another's place.
+        self.redirected_share = (wanted - share) / (1 - share) if wanted > share else 0.0
+        if wanted >= ENOUGH_DRAWN:
+            model.seed_trust = model.seed_trust._replace(edges=dense.UNDRAWN_BOX_WEIGHT)
 
     def use_proposals(self, given: Mapping[Path, Proposals]) -> None:
         self.proposals.from_files |= given
@@ -184,13 +190,6 @@ class DenseMapper(TrainingMapper):
         # Mirroring moves the patches and leaves what each token says, so a left arrow stays a left arrow.
         view = crop.views[0]._replace(mirrored=self.mirrors and rng.random() < 0.5)
         return as_record(replace(crop, views=[view]))
-
-
-def _redirected_share(drawn_rows: Sequence[int], photos: int, wanted_share: float) -> float:
-    """The chance of taking a drawn photo in another's place, which brings their share up to that wanted."""
-    share = len(drawn_rows) / photos
-    wanted = min(wanted_share, MAX_DRAWN_REPEATS * share)
-    return (wanted - share) / (1 - share) if wanted > share else 0.0
 
 
 def fill_caches(images: Sequence[TaggedImage], views: Sequence[View], proposals: ProposalStore) -> None:

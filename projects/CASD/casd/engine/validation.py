@@ -30,14 +30,12 @@ MINIMA = {
     "INPUT.MIN_SIZE_TEST": 1,
     "MODEL.BACKBONE.NUM_BLOCKS": 1,
     "MODEL.DENSE.CHANNELS": 4,
-    "MODEL.DENSE.DRAWN_SHARE": 0,
     "MODEL.DENSE.FINE_CHANNELS": 1,
     "MODEL.DENSE.MAX_PATCHES": 1,
     "MODEL.DENSE.MIN_PATCHES": 1,
     "MODEL.DENSE.NUM_LAYERS": 1,
     "MODEL.DENSE.TEST_PROPOSALS": 1,
     "MODEL.DENSE.TRAINING_PROPOSALS": 1,
-    "MODEL.DENSE.UNSEEDED_WEIGHT": 0,
     "SOLVER.BASE_LR": 0,
     "SOLVER.IMS_PER_BATCH": 1,
     "SOLVER.IMS_PER_PASS": 1,
@@ -111,10 +109,11 @@ def _check_dense(cfg: CfgNode) -> None:
         raise InputError("MODEL.DENSE.CHANNELS must be a multiple of 4.")
     if len(dense.CROP_PATCHES) != 2 or min(dense.CROP_PATCHES) < 2:
         raise InputError("MODEL.DENSE.CROP_PATCHES needs rows and columns, each at least 2.")
-    if dense.DRAWN_SHARE > 1 or dense.UNSEEDED_WEIGHT > 1 or not 0 <= cfg.MODEL.BACKBONE.DROPOUT < 1:
-        raise InputError(
-            "MODEL.DENSE.DRAWN_SHARE and UNSEEDED_WEIGHT can be 1 at most, and BACKBONE.DROPOUT below 1."
-        )
+    for key in "DRAWN_SHARE", "MAX_FOCUS", "UNDRAWN_BOX_WEIGHT", "UNSEEDED_WEIGHT":
+        if not 0 <= dense[key] <= 1:
+            raise InputError(f"MODEL.DENSE.{key} must be from 0 to 1.")
+    if not 0 <= cfg.MODEL.BACKBONE.DROPOUT < 1:
+        raise InputError("MODEL.BACKBONE.DROPOUT must be from 0, and below 1.")
     if dense.MIN_PATCHES > dense.MAX_PATCHES:
         raise InputError("MODEL.DENSE.MIN_PATCHES cannot be above MODEL.DENSE.MAX_PATCHES.")
 

@@ -22,7 +22,7 @@ from casd.modeling.dense.neck import Maps, Neck
 from casd.modeling.dense.proposals import CellHead, Cells, cell_losses
 from casd.modeling.dense.roi_heads import RegionHead, region_losses
 from casd.modeling.dense.sampling import training_proposals
-from casd.modeling.dense.targets import build_targets, take_rows
+from casd.modeling.dense.targets import Trust, build_targets, take_rows
 from casd.modeling.detector import Detector
 from casd.modeling.postprocessing import Postprocessor
 from casd.modeling.precision import autocast
@@ -48,7 +48,7 @@ class DenseDetector(Detector):
         image_format: str,
         training_proposals: int,
         test_proposals: int,
-        unseeded_weight: float,
+        seed_trust: Trust,
         dropout: float,
     ) -> None:
         """Without a `fixed_view`, a photo is resized to `view_patches`, which the mapper sets."""
@@ -63,7 +63,7 @@ class DenseDetector(Detector):
         self.image_format = image_format
         self.training_proposals = training_proposals
         self.test_proposals = test_proposals
-        self.unseeded_weight = unseeded_weight
+        self.seed_trust = seed_trust
         self.dropout = dropout
         self.patch = backbone.size_multiple
 
@@ -85,7 +85,7 @@ class DenseDetector(Detector):
             "image_format": cfg.INPUT.FORMAT,
             "training_proposals": dense.TRAINING_PROPOSALS,
             "test_proposals": dense.TEST_PROPOSALS,
-            "unseeded_weight": dense.UNSEEDED_WEIGHT,
+            "seed_trust": Trust(complete=dense.UNSEEDED_WEIGHT, max_focus=dense.MAX_FOCUS),
             "dropout": cfg.MODEL.BACKBONE.DROPOUT,
         }
 
@@ -125,7 +125,7 @@ class DenseDetector(Detector):
         tokens = [self._drop_channels(_channels_last(view.frozen()), rng) for view in views]
         maps = self.neck(tokens, [_channels_last(view.frozen("pixels")) for view in views])
         cells = self.proposal_generator(maps)
-        targets = build_targets(samples, self.patch, cells.logits.shape[2], self.unseeded_weight, self.device)
+        targets = build_targets(samples, self.patch, cells.logits.shape[2], self.seed_trust, self.device)
         given = [self._given(sample) for sample in samples]
         proposals = training_proposals(cells, targets, given, self.training_proposals, rng)
         cell_class, cell_box = cell_losses(cells, targets)

@@ -82,8 +82,8 @@ def cell_losses(cells: Cells, targets: Targets) -> tuple[Tensor, Tensor]:
         box_weights = weights * centrality
         total = box_weights.sum().clamp(min=MIN_MASS)
     return (
-        quality_focal_loss(cells.logits, quality, class_weights) / total,
-        box_loss(cells.boxes, boxes, box_weights) / total,
+        quality_focal_loss(cells.logits, quality, class_weights, targets.max_focus) / total,
+        box_loss(cells.boxes, boxes, box_weights * targets.box_weight) / total,
     )
 
 

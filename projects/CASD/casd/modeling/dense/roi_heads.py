@@ -86,6 +86,6 @@ def region_losses(
     box_weights = weights * is_positive
     total = box_weights.sum().clamp(min=MIN_MASS)
     return (
-        quality_focal_loss(logits, quality, class_weights) / total,
-        box_loss(moved, boxes, box_weights) / total,
+        quality_focal_loss(logits, quality, class_weights, targets.max_focus) / total,
+        box_loss(moved, boxes, box_weights * targets.box_weight) / total,
     )

@@ -20,9 +20,11 @@ class Targets(NamedTuple):
     boxes: Tensor  # (B, M, 4)
     classes: Tensor  # (B, M)
     weights: Tensor  # (B, M)
+    box_weight: Tensor  # (B, 1): how far to trust the seeds' edges
     doubtful: Tensor  # (B, D, 4)
     is_tag: Tensor  # (B, K) bool
     background: Tensor  # (B, K): how far to trust that a place with no seed is not of this class
+    max_focus: Tensor  # (B, 1, K): see `quality_focal_loss`
 
     def background_weights(self, is_doubtful: Tensor) -> Tensor:
         """(B, n, K) for places (B, n). Even a doubtful region cannot be of a class that the photo lacks."""
@@ -38,14 +40,22 @@ def take_rows(values: Tensor, rows: Tensor) -> Tensor:
     return values.gather(1, rows[..., None].expand(-1, -1, values.shape[2]))
 
 
+class Trust(NamedTuple):
+    """How far a photo's seeds are believed. The defaults are for drawn boxes."""
+
+    complete: float = 1.0  # that they miss no object
+    edges: float = 1.0
+    max_focus: float = 1.0
+
+
 def build_targets(
-    samples: Sequence[Sample], patch: int, num_classes: int, unseeded_weight: float, device: torch.device
+    samples: Sequence[Sample], patch: int, num_classes: int, undrawn: Trust, device: torch.device
 ) -> Targets:
-    rows = [_unpadded(sample, patch, num_classes, unseeded_weight) for sample in samples]
+    rows = [_unpadded(sample, patch, num_classes, undrawn) for sample in samples]
     return Targets(*(send(stack_padded(column), device) for column in zip(*rows, strict=True)))
 
 
-def _unpadded(sample: Sample, patch: int, num_classes: int, unseeded_weight: float) -> list[np.ndarray]:
+def _unpadded(sample: Sample, patch: int, num_classes: int, undrawn: Trust) -> list[np.ndarray]:
     seeds, (view,) = sample.seeds, sample.views
     whole = sample.place(seeds.boxes)[0] / patch
     boxes = whole.clip(0, np.array(view.size * 2, np.float32) / patch)
@@ -54,6 +64,9 @@ def _unpadded(sample: Sample, patch: int, num_classes: int, unseeded_weight: flo
 
     is_tag = np.isin(np.arange(num_classes), sample.image.tags)
     background = np.where(is_tag, 0, 1).astype(np.float32)  # a tag with no seed could be anywhere
-    background[seeds.classes] = 1 if seeds.origin == DRAWN else unseeded_weight
+    trust = Trust() if seeds.origin == DRAWN else undrawn
+    background[seeds.classes] = trust.complete
+    max_focus = np.where(is_tag, trust.max_focus, 1).astype(np.float32)[None]
     objects = [values[is_object] for values in (boxes, seeds.classes, seeds.weights)]
-    return [*objects, boxes[~is_object & (inside > 0)], is_tag, background]
+    doubtful = boxes[~is_object & (inside > 0)]
+    return [*objects, np.array([trust.edges], np.float32), doubtful, is_tag, background, max_focus]
