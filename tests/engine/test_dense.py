@@ -153,6 +153,14 @@ def test_detectron2s_tools_predict_and_score_with_it(script, blocks):
     assert script["results"]["bbox"]["AP50"] > GOOD_AP50
 
 
+def test_the_default_predictor_gives_our_boxes_when_it_does_not_resize(script, trained):
+    script["cfg"].INPUT.MIN_SIZE_TEST = 0
+    stock = script["DefaultPredictor"](script["cfg"])(script["bgr"])["instances"]
+    torch.testing.assert_close(
+        stock.pred_boxes.tensor, casd.load(trained, "cpu")(script["bgr"]).pred_boxes.tensor
+    )
+
+
 def test_a_records_own_proposals_are_used(script):
     model, best = script["DefaultPredictor"](script["cfg"]).model, script["found"].pred_boxes.tensor[:1]
     proposals = Instances((SIDE, SIDE), proposal_boxes=Boxes(best))
