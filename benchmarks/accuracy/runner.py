@@ -19,6 +19,7 @@ from tabulate import tabulate
 
 from benchmarks.accuracy.drawing import listed_rows, rows_that_fill, write_boxes
 from benchmarks.accuracy.seeds import contact_sheet, seed_figures
+from benchmarks.accuracy.verdicts import cases_of, verdict_summary
 from casd.allocator import keep_freed_memory
 from casd.config import read_config
 from casd.data.catalog import load_dataset
@@ -69,6 +70,8 @@ def main() -> None:
                 results[folder.name] = measure(folder, args, Path(scratch))
             OutputFolder(args.out).write_text(f"{folder.name}.json", json.dumps(results[folder.name]))
         print(table(results))
+        if args.train:
+            print(verdict_summary([cases_of(args.out / name) for name in results]))
 
 
 def find_sets(folder: Path, names: list[str] | None) -> list[Path]:

@@ -186,8 +186,8 @@ class Run:
         detections = self.survey.detections(seen.images)
         self.about["thresholds"] = display_thresholds(seen.images, detections, len(seen.classes))
         if self.cfg.LABELLER.NAME and self.mapper.seeds:
-            seeds = [self.mapper.seeds[row] for row in rows]
-            signals = class_signals(seen.images, seeds, detections, len(seen.classes))
+            by_row = dict(zip(rows, detections, strict=True))
+            signals = class_signals(self.dataset.images, self.mapper.seeds, by_row, len(seen.classes))
             self.about["verdicts"] = list(map(verdict_of, signals))
         self.trainer.save(self.steps.stop - 1)
         split, losses = Split("the training images", seen), self.folder / METRICS_FILE

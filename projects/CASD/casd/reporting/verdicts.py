@@ -2,9 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from casd.errors import listing
+from casd.evaluation.signals import Signals
+
+FEWEST_PHOTOS = 10
+ALWAYS_TOGETHER = 0.8
+TINY = 1 / 30**2  # of a photo's area
+DRAW = "box about five photos of it (`casd label --to-correct` picks them) and train again with --boxes"
+
+
+class Limits(NamedTuple):
+    """tools/accuracy.py says how well these tell good classes from bad."""
+
+    most_fill: float = 0.5
+    most_tangle: float = 0.6
+    least_agreement: float = 0.6
+
+
+LIMITS = Limits()
 
 
 class Verdict(TypedDict):
@@ -13,11 +30,43 @@ class Verdict(TypedDict):
     sound: bool
     reason: str
     advice: str
-    signals: dict[str, float]
+    signals: Signals
 
 
-def verdict_of(signals: dict[str, float]) -> Verdict:
-    return Verdict(sound=signals["agreement"] > 0.5, reason="", advice="", signals=signals)
+def verdict_of(signals: Signals, limits: Limits = LIMITS) -> Verdict:
+    reason, advice = _doubt(signals, limits) or ("", "")
+    return Verdict(sound=not reason, reason=reason, advice=advice, signals=signals)
+
+
+def _doubt(signals: Signals, limits: Limits) -> tuple[str, str] | None:
+    if signals["photos"] < FEWEST_PHOTOS:
+        return f"Fewer than {FEWEST_PHOTOS} photos have its tag, too few to judge by.", "Add photos of it."
+    # Boxes that fill the photo or overlap are what was wanted, if the user has drawn all of them.
+    is_guessed = signals["drawn"] < signals["photos"]
+    is_filling = signals["fill"] > limits.most_fill and not signals["drawn"]
+    is_tangled = signals["tangle"] > limits.most_tangle and is_guessed
+    if not (is_filling or is_tangled or signals["agreement"] < limits.least_agreement):
+        return None
+
+    if signals["company"] > ALWAYS_TOGETHER and not signals["drawn"]:
+        reason = (
+            "It is nearly always tagged along with another class, so tags cannot say which object is which."
+        )
+        return reason, f"Add photos that have it alone, or {DRAW}."
+    if is_filling:
+        reason = (
+            "Its boxes fill most of the photo, so the detector may have learnt the scene and not the object."
+        )
+        return reason, f"If it is smaller than that, add photos of the same scenes without it, or {DRAW}."
+    if is_tangled:
+        reason = (
+            "Its boxes lie inside one another, or on another class's: a part, a group or the wrong thing."
+        )
+        return reason, f"To show what you mean, {DRAW}."
+    reason = "The detector does not find the boxes that it was trained on, so they may have little in common."
+    if 0 < signals["size"] < TINY:
+        return reason, "It is tiny: cut the photos into tiles, train on those, and predict with --tiles."
+    return reason, f"Check its tags, then {DRAW}." if is_guessed else "Check its boxes, and add photos of it."
 
 
 def verdict_headline(verdicts: Sequence[Verdict]) -> str:
