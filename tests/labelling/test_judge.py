@@ -87,6 +87,12 @@ def test_a_few_loose_boxes_loosen_the_other_photos():
     )
 
 
+def test_a_class_with_no_photo_in_the_sample_is_searched_for_by_its_name():
+    evidence, _, _ = world()
+    queries = choose_queries(evidence, [None] * 60, WORDS[:-2], WORDS[-3:], SETTINGS)
+    torch.testing.assert_close(queries.embeddings[2], WORDS[-1])
+
+
 def picked(*rows):
     table = torch.tensor(rows)
     picks = doubt_parts(pick(table[:, :4], table[:, 4:], SETTINGS))

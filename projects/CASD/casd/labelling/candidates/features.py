@@ -23,10 +23,10 @@ class Whitening(NamedTuple):
         per_photo = SAMPLED_BOXES // len(photos) + 1
         rows = (torch.randperm(len(photo.pooled), generator=generator)[:per_photo] for photo in photos)
         looks = torch.cat([photo.looks()[some] for photo, some in zip(photos, rows, strict=True)]).float()
-        mean, spread = looks.mean(0), looks.std(0).clamp(min=1e-4)
-        standard = (looks - mean) / spread
+        mean, deviation = looks.mean(0), looks.std(0).clamp(min=1e-4)
+        standard = (looks - mean) / deviation
         variances, directions = torch.linalg.eigh(standard.T @ standard / len(looks))
-        projection = (directions / (variances + 1).sqrt() / spread[:, None])[:, -count:].contiguous()
+        projection = (directions / (variances + 1).sqrt() / deviation[:, None])[:, -count:].contiguous()
         return cls(projection, mean @ projection)
 
     def features(self, photo: Evidence, dtype: torch.dtype) -> Tensor:

@@ -40,19 +40,16 @@ class Judge:
     @classmethod
     def from_state(cls, settings: CfgNode, dtype: torch.dtype, state: Sequence[Tensor]) -> Self:
         embeddings, map_shares, projection, centre, edges, weight, bias, floor, top = state
-        queries = Queries(embeddings, map_shares)
-        return cls(
-            settings, dtype, queries, Whitening(projection, centre), edges, weight, bias, Scale(floor, top)
-        )
+        queries, whitening = Queries(embeddings, map_shares), Whitening(projection, centre)
+        return cls(settings, dtype, queries, whitening, edges, weight, bias, Scale(floor, top))
 
     def describe(self, photo: Evidence) -> Described:
         priors = self.settings.QUERY_WEIGHT * photo.candidates.logits(self.queries.embeddings)
         tags = list(photo.tags)
         priors[:, tags] += self.settings.MAP_WEIGHT * self.queries.map_shares[tags] * photo.map_logits()
         features = self.whitening.features(photo, self.dtype)
-        return Described(
-            photo.tags, move_edges(photo.candidates.boxes, features, self.edges), features, priors
-        )
+        boxes = move_edges(photo.candidates.boxes, features, self.edges)
+        return Described(photo.tags, boxes, features, priors)
 
     def logits(self, photo: Described) -> Tensor:
         """(N, K)."""

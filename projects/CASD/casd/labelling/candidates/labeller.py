@@ -79,9 +79,8 @@ class CandidateLabeller(Labeller):
     def _sample(self, images: Sequence[TaggedImage], drawn: Drawn) -> list[TaggedImage]:
         """Drawn photos first, up to half of the sample unless the others are too few to fill it."""
         rng, room = np.random.default_rng(self.cfg.SEED), self.settings.MAX_IMAGES
-        boxed, tagged = (
-            [image for image in images if (image.path in drawn) == side] for side in (True, False)
-        )
+        boxed = [image for image in images if image.path in drawn]
+        tagged = [image for image in images if image.path not in drawn]
         chosen: list[TaggedImage] = []
         for group, count in (boxed, max(room // 2, room - len(tagged))), (tagged, room):
             if group:

@@ -56,7 +56,7 @@ def pick(boxes: Tensor, levels: Tensor, settings: CfgNode) -> Picks:
     is_real = (boxes[:, 2:] > boxes[:, :2]).all(1, keepdim=True)
     values, rows = levels.where(is_real, -torch.inf).topk(min(MOST_PER_TAG, len(boxes)), 0)
     values[0] = values[0].clamp(min=settings.SEED_LEVEL)
-    ranks, columns = (values >= settings.DOUBT_LEVEL).nonzero().T
+    ranks, columns = (values >= min(settings.DOUBT_LEVEL, settings.SEED_LEVEL)).nonzero().T
     boxes, values = boxes[rows[ranks, columns]], values[ranks, columns]
     peaks = batched_nms(boxes, values, columns, settings.NMS_IOU)
 

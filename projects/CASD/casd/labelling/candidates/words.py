@@ -13,6 +13,7 @@ from casd.labelling.candidates.evidence import Evidence
 from casd.labelling.candidates.examples import Truth
 from casd.parallel import spread
 
+NO_FIT = 1e-9
 DRAWN_PHOTO_WEIGHT = 20.0  # against a photo with only tags
 # A name is trusted as its best box's score tells the tagged photos from the rest (the area under that ROC
 # curve), if its usual score on them is high enough.
@@ -70,7 +71,7 @@ def choose_queries(
             )
         return logits.sigmoid().sqrt() * rightness[best].T
 
-    fits = torch.full((len(names), len(queries)), 1e-9)
+    fits = torch.full((len(names), len(queries)), NO_FIT)
     rows = [row for row, photo in enumerate(photos) if photo.tags]
     for row, fit in zip(rows, spread(fit_in, rows), strict=True):
         fits[list(photos[row].tags)] += fit
@@ -78,6 +79,7 @@ def choose_queries(
     top = fits[:, : len(words)].topk(settings.NUM_WORDS)
     shares = (top.values / top.values[:, :1]).square()
     blend = F.normalize((shares[..., None] * words[top.indices]).sum(1), dim=1)
+    blend[top.values[:, 0] == NO_FIT] = 0  # a class with no photo here has only its name
     name_weight = (fits[:, len(words) :].diagonal() / top.values[:, 0]).clamp(max=1)
     trust = _trust_in_names(photos, names)
     kept = 1 - TRUST_DISCOUNT * trust
