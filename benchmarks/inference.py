@@ -1,7 +1,8 @@
-"""Whatever runs voc.yaml's frozen backbone over photos: the cache, proposals and `casd predict`."""
+"""Whatever runs the frozen backbone over photos: the cache, proposals and `casd predict`."""
 
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -39,15 +40,27 @@ def cache(bench: Bench) -> None:
 
 
 def predict(bench: Bench) -> None:
-    """`casd predict --no-pictures` on a folder, after Python's imports. Per photo."""
-    run, images = _saved_run(bench), bench.images(bench.count(40, 1000, quick=12))
+    """`casd predict --no-pictures` on a folder with voc.yaml, after Python's imports. Per photo."""
+    cfg, images = bench.config("voc"), bench.images(bench.count(40, 1000, quick=12))
+    ours = _time_predicting(bench, _saved_run(bench), images)
+    _bare_passes(bench, FeatureStore(bench.model(cfg).backbone, 0), images, inference_views(cfg), ours)
+
+
+def predict_photos(bench: Bench) -> None:
+    """The same with photos.yaml, at the smallest and the largest view that a run can choose."""
+    dense, images = bench.config("photos").MODEL.DENSE, bench.images(bench.count(40, 1000, quick=12))
+    for patches in dense.MIN_PATCHES, dense.MAX_PATCHES:
+        print(f"  {patches} patches")
+        _time_predicting(bench, _saved_run(bench, "photos", MODEL__DENSE__MIN_PATCHES=patches), images)
+
+
+def _time_predicting(bench: Bench, run: Path, images: Sequence[TaggedImage]) -> float:
     _predict(run, bench.images(bench.count(2, 64)))
     one, whole = _predict(run, images[:1]), _predict(run, images)
     report(f"ours, {len(images)} photos", whole / len(images), f"{len(images) / whole:.1f} photos a second")
     ours = (whole - one) / (len(images) - 1)
     report("without loading the model", ours, f"{1 / ours:.1f} photos a second", peak_memory())
-    cfg = bench.config("voc")
-    _bare_passes(bench, FeatureStore(bench.model(cfg).backbone, 0), images, inference_views(cfg), ours)
+    return ours
 
 
 def more_images(bench: Bench) -> None:
@@ -94,9 +107,9 @@ def _launch(command: list[str]) -> None:
         raise RuntimeError(result.stderr)
 
 
-def _saved_run(bench: Bench) -> Path:
+def _saved_run(bench: Bench, name: str = "voc", **changes: object) -> Path:
     """A run folder whose heads are untrained, which costs inference nothing."""
-    cfg = bench.config("voc", OUTPUT_DIR=str(bench.folder / "run"))
+    cfg = bench.config(name, OUTPUT_DIR=tempfile.mkdtemp(dir=bench.folder), **changes)
     classes = [f"class {c}" for c in range(cfg.MODEL.ROI_HEADS.NUM_CLASSES)]
     Trainer(cfg, bench.model(cfg), {"classes": classes}).save(cfg.SOLVER.MAX_ITER - 1)
     return Path(cfg.OUTPUT_DIR)

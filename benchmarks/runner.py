@@ -17,6 +17,7 @@ CASES = {
     "voc": "steps:voc",
     "cache": "inference:cache",
     "predict": "inference:predict",
+    "predict_photos": "inference:predict_photos",
     "proposals": "inference:proposals",
     "start": "inference:start",
     "scoring": "scoring:scoring",

@@ -14,6 +14,7 @@ from casd.engine.seeding import find_seeds
 from casd.errors import InputError
 from casd.labelling.candidates import finder
 from casd.labelling.candidates.finder import Finder
+from casd.labelling.store import SeedStore
 from casd.modeling.backbones.vit import FrozenTransformer
 from tests.labelling.owl import save_tiny_owl
 from tests.tiny import tiny_config
@@ -118,3 +119,12 @@ def test_a_trained_run_gives_a_verdict_and_predicts_without_the_model(scenes, tm
         ["predict", str(run), str(load_dataset(str(scenes)).images[0].path), "--out", str(tmp_path / "found")]
     )
     assert (tmp_path / "found" / "detections.json").is_file()
+
+
+def test_two_processes_find_the_seeds_that_one_does(owl, scenes, dataset, tmp_path):
+    (tmp_path / "tiny.yaml").write_text(config(owl).dump())
+    options = ["--out", str(tmp_path / "run"), "--config", str(tmp_path / "tiny.yaml"), "--num-gpus", "2"]
+    main(["train", str(scenes), *options])
+    (folder,) = (tmp_path / "run" / "seeds").iterdir()
+    shared = SeedStore(folder, dataset.classes).read(dataset.images)
+    assert_same(shared, find_seeds(config(owl), dataset, tmp_path / "alone"))
