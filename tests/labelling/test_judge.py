@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from casd.config import default_config
 from casd.labelling.candidates.evidence import Evidence
 from casd.labelling.candidates.examples import Truth
-from casd.labelling.candidates.finder import Candidates
+from casd.labelling.candidates.finder import Offers
 from casd.labelling.candidates.judge import fit_judge
 from casd.labelling.candidates.picking import doubt_parts, pick
 from casd.labelling.candidates.words import as_words, choose_queries
@@ -39,7 +39,7 @@ def photo(label, generator, map_on_water=False):
     inside[2] = map_on_water
     ones = torch.ones(len(looks), 1)
     every_box = torch.cat([whole, part, torch.tensor([[0.0, 0, 1, 1]]), boxes(CLUTTER, 0.08)])
-    candidates = Candidates(every_box, F.normalize(looks).half(), -0.9 * ones, 8 * ones)
+    candidates = Offers(every_box, F.normalize(looks).half(), -0.9 * ones, 8 * ones)
     return Evidence((label,), candidates, looks.half(), inside, around), whole, part
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -48,6 +48,14 @@ def save_array(path: Path, array: np.ndarray) -> None:
     with suppress(OSError), draft_beside(path) as draft:
         np.save(draft, array)
         draft.replace(path)
+
+
+def pack_arrays(fields: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Several arrays as one record, which a single entry can hold."""
+    record = np.empty(1, [(name, values.dtype, values.shape) for name, values in fields.items()])
+    for name, values in fields.items():
+        record[name] = values
+    return record
 
 
 def feature_entries() -> Iterator[Path]:

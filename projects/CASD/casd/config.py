@@ -201,7 +201,7 @@ def _class_map_keys() -> CfgNode:
 
 
 def _candidate_keys() -> CfgNode:
-    """CandidateLabeller's, which also reads CLASS_MAPS. docs/methods.md describes the steps."""
+    """CandidateLabeller's, which also reads CLASS_MAPS. docs/labeller.md describes the steps."""
     keys = CN()
     # OWL-ViT: a Hugging Face repository, or a folder with its files.
     keys.MODEL = "google/owlvit-base-patch32"

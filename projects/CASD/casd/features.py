@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from casd.cache import cache_folder, content_key, feature_entries, load_array, save_array
+from casd.cache import cache_folder, content_key, feature_entries, load_array, pack_arrays, save_array
 from casd.data.dataset import TaggedImage
 from casd.data.sample import FrozenMaps, Recolour, ViewInput, render_views
 from casd.data.views import View
@@ -122,11 +122,7 @@ class FeatureStore:
 
     def _write(self, entry: str, maps: FrozenMaps) -> None:
         if entry in self.reserved:
-            fields = {name: _as_bytes(one) for name, one in maps.items()}
-            record = np.empty(1, [(name, np.uint8, values.shape) for name, values in fields.items()])
-            for name, values in fields.items():
-                record[name] = values
-            save_array(Path(entry), record)
+            save_array(Path(entry), pack_arrays({name: _as_bytes(one) for name, one in maps.items()}))
 
 
 def _as_bytes(one_map: torch.Tensor) -> np.ndarray:

@@ -51,9 +51,8 @@ def fit_class_maps(
     def draw() -> tuple[Tensor, Tensor]:
         drawn = rng.choice(len(images), settings.TAG_BATCH, p=chance)
         sampled = torch.stack([sample_tokens(images[row], settings.TAG_PATCHES, rng) for row in drawn])
-        return sampled.to(model.weight.device).float(), torch.from_numpy(present[drawn]).to(
-            model.weight.device
-        )
+        sampled = sampled.to(model.weight.device).float()
+        return sampled, torch.from_numpy(present[drawn]).to(sampled.device)
 
     def tag_maps(patches: Patches, tags: tuple[int, ...], smooth: Tensor) -> Tensor:
         logits = (patches.tokens @ weight + bias)[:, tags]

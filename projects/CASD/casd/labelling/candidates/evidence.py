@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from casd.labelling.candidates.finder import Candidates
+from casd.labelling.candidates.finder import Offers
 from casd.modeling.backbones import Patches
 from casd.modeling.boxes import scale_boxes
 
@@ -17,7 +17,7 @@ class Evidence(NamedTuple):
     """On the host."""
 
     tags: tuple[int, ...]
-    candidates: Candidates
+    candidates: Offers
     pooled: Tensor  # (N, 2D) float16: the mean keys and tokens in each box's core
     inside: Tensor  # (N, T): the mean of each tag's map in the core
     around: Tensor  # (N, T): and in a ring around the box
@@ -31,7 +31,7 @@ class Evidence(NamedTuple):
 
 
 def gather_evidence(
-    tags: tuple[int, ...], candidates: Candidates, patches: Patches, maps: Tensor, dtype: torch.dtype
+    tags: tuple[int, ...], candidates: Offers, patches: Patches, maps: Tensor, dtype: torch.dtype
 ) -> Evidence:
     """`maps` is (P, T)."""
     boxes = candidates.boxes.to(maps.device)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from casd.data.dataset import Objects, TaggedImage
-from casd.labelling.candidates.picking import Picks
+from casd.labelling.candidates.picking import Choices
 from casd.modeling.boxes import pairwise_iou
 
 TARGET_IOUS = 0.4, 0.7  # between these, a candidate's target rises from 0 to 1
@@ -63,7 +63,7 @@ def drawn_examples(photo: Described, truth: Truth, logits: Tensor, most: int) ->
 
 
 def tagged_examples(
-    photo: Described, logits: Tensor, levels: Tensor, picks: Picks, rng: np.random.Generator
+    photo: Described, logits: Tensor, levels: Tensor, picks: Choices, rng: np.random.Generator
 ) -> Examples:
     """A box that half fits a pick is a negative, which teaches the judge to tell a whole from its parts.
 

@@ -14,7 +14,7 @@ from huggingface_hub import snapshot_download
 from torch import Tensor
 from torchvision.ops import box_convert
 
-from casd.cache import cache_folder, content_key, load_array, save_array
+from casd.cache import cache_folder, content_key, load_array, pack_arrays, save_array
 from casd.data.dataset import TaggedImage
 from casd.data.views import View, photo_of
 from casd.errors import InputError
@@ -27,7 +27,7 @@ PROMPT = "a photo of a {}"
 WORDS_PER_PASS = 128
 
 
-class Candidates(NamedTuple):
+class Offers(NamedTuple):
     """The N boxes that the finder offers in one photo."""
 
     boxes: Tensor  # (N, 4) as fractions of the photo
@@ -38,9 +38,6 @@ class Candidates(NamedTuple):
     def logits(self, queries: Tensor) -> Tensor:
         """(N, Q): how well each box matches each query (Q, E)."""
         return (self.embeddings.float() @ queries.T + self.shift) * self.scale
-
-    def take(self, rows: Tensor) -> "Candidates":
-        return Candidates(*(values[rows] for values in self))
 
 
 class Finder:
@@ -53,17 +50,14 @@ class Finder:
         self.cache = cache_folder() / "features" / f"{_digest(identity)[:16]}-{VERSION}" / "0-0"
         self._loading = Lock()
 
-    def candidates(self, image: TaggedImage, store: bool) -> Candidates:
+    def candidates(self, image: TaggedImage, store: bool) -> Offers:
         entry = self.cache / f"{content_key(image.path)}.npy"
         record = load_array(entry)
         if record is None:
-            fields = {name: values.numpy() for name, values in self._find(image)._asdict().items()}
-            record = np.empty(1, [(name, values.dtype, values.shape) for name, values in fields.items()])
-            for name, values in fields.items():
-                record[name] = values
+            record = pack_arrays({name: one.numpy() for name, one in self._find(image)._asdict().items()})
             if store:
                 save_array(entry, record)
-        return Candidates(*(torch.from_numpy(np.array(record[name][0])) for name in Candidates._fields))
+        return Offers(*(torch.from_numpy(np.array(record[name][0])) for name in Offers._fields))
 
     def queries(self, words: Sequence[str], store: bool) -> Tensor:
         """(Q, E) of unit length."""
@@ -99,7 +93,7 @@ class Finder:
         return AutoTokenizer.from_pretrained(self.folder)
 
     @torch.no_grad()
-    def _find(self, image: TaggedImage) -> Candidates:
+    def _find(self, image: TaggedImage) -> Offers:
         model = self.model
         side = model.config.vision_config.image_size
         pixels = View(side, side).render(photo_of(image), (side, side))  # it was trained on squashed photos
@@ -110,7 +104,7 @@ class Finder:
             tokens = vision.post_layernorm(hidden)[0].float()
             tokens = model.layer_norm(tokens[1:] * tokens[:1])
             centred = (model.box_head(tokens) + model.box_bias.to(self.device)).sigmoid()
-            return Candidates(
+            return Offers(
                 boxes=box_convert(centred, "cxcywh", "xyxy").clamp(0, 1).cpu(),
                 embeddings=F.normalize(head.dense0(tokens), dim=1).half().cpu(),
                 shift=head.logit_shift(tokens).cpu(),

@@ -13,7 +13,7 @@ from torch import Tensor
 from casd.labelling.candidates.evidence import Evidence
 from casd.labelling.candidates.examples import Described, Examples, Truth, drawn_examples, tagged_examples
 from casd.labelling.candidates.features import Whitening
-from casd.labelling.candidates.picking import Picks, Scale, doubt_parts, pick
+from casd.labelling.candidates.picking import Choices, Scale, doubt_parts, pick
 from casd.labelling.candidates.regressions import corrected, fit_edges, fit_scores, move_edges
 from casd.labelling.candidates.words import Queries
 from casd.parallel import spread
@@ -59,7 +59,7 @@ class Judge:
         """(N, T)."""
         return self.scale.levels(logits[:, list(photo.tags)], photo.tags)
 
-    def picks(self, photo: Described) -> Picks:
+    def picks(self, photo: Described) -> Choices:
         return doubt_parts(pick(photo.boxes, self.levels(photo, self.logits(photo)), self.settings))
 
 

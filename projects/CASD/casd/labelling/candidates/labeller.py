@@ -15,7 +15,7 @@ from casd.features import FeatureStore
 from casd.labelling.base import LABELLER_REGISTRY, Labeller
 from casd.labelling.candidates.evidence import Evidence, gather_evidence
 from casd.labelling.candidates.examples import Truth
-from casd.labelling.candidates.finder import Candidates, Finder
+from casd.labelling.candidates.finder import Finder, Offers
 from casd.labelling.candidates.judge import Judge, fit_judge
 from casd.labelling.candidates.words import as_words, choose_queries, vocabulary
 from casd.labelling.class_maps import ClassMapLabeller
@@ -88,12 +88,12 @@ class CandidateLabeller(Labeller):
                 chosen += [group[row] for row in rows]
         return chosen
 
-    def _visit(self, image: TaggedImage) -> Candidates:
+    def _visit(self, image: TaggedImage) -> Offers:
         self.class_maps.hold(image)
         return self.finder.candidates(image, self.caches)
 
     @torch.no_grad()
-    def _evidence(self, image: TaggedImage, candidates: Candidates) -> Evidence:
+    def _evidence(self, image: TaggedImage, candidates: Offers) -> Evidence:
         with gpu_turn(self.device):
             patches = self.class_maps.patches(image)
             self.class_maps.held.pop(image.path, None)

@@ -42,7 +42,7 @@ class Scale(NamedTuple):
         return (logits - floor) / ((top + own_top) / 2 - floor).clamp(min=1e-3)
 
 
-class Picks(NamedTuple):
+class Choices(NamedTuple):
     """Best first."""
 
     boxes: Tensor  # (n, 4)
@@ -51,7 +51,7 @@ class Picks(NamedTuple):
     is_sure: Tensor  # (n,) bool; the others are doubtful
 
 
-def pick(boxes: Tensor, levels: Tensor, settings: CfgNode) -> Picks:
+def pick(boxes: Tensor, levels: Tensor, settings: CfgNode) -> Choices:
     """Each tag's peaks. Its best box is always sure, as the tag says that there is one."""
     is_real = (boxes[:, 2:] > boxes[:, :2]).all(1, keepdim=True)
     values, rows = levels.where(is_real, -torch.inf).topk(min(MOST_PER_TAG, len(boxes)), 0)
@@ -62,18 +62,18 @@ def pick(boxes: Tensor, levels: Tensor, settings: CfgNode) -> Picks:
 
     is_voter = (pairwise_iou(boxes[peaks], boxes) > VOTER_IOU) & (columns[peaks, None] == columns)
     votes = (VOTE_SHARPNESS * values).where(is_voter, -torch.inf).softmax(1)
-    picks = Picks(votes @ boxes, columns[peaks], values[peaks], values[peaks] >= settings.SEED_LEVEL)
+    picks = Choices(votes @ boxes, columns[peaks], values[peaks], values[peaks] >= settings.SEED_LEVEL)
     is_group = _groups(picks)
-    return Picks(*(field[~is_group] for field in picks))
+    return Choices(*(field[~is_group] for field in picks))
 
 
-def doubt_parts(picks: Picks) -> Picks:
+def doubt_parts(picks: Choices) -> Choices:
     """A pick inside a better one of its class may be a part of it, or an object in front of it."""
     is_part = (_holds(picks) & picks.is_sure[:, None]).triu(1).any(0)
     return picks._replace(is_sure=picks.is_sure & ~is_part)
 
 
-def _groups(picks: Picks) -> Tensor:
+def _groups(picks: Choices) -> Tensor:
     """(n,) bool: the picks that are largely filled by several others, which score nearly as well."""
     holds, areas = _holds(picks), area(picks.boxes)
     is_rival = picks.is_sure & (picks.levels > picks.levels[:, None] - MEMBER_MARGIN)
@@ -82,7 +82,7 @@ def _groups(picks: Picks) -> Tensor:
     return (outermost.sum(1) >= 2) & (outermost @ areas > GROUP_FILL * areas)
 
 
-def _holds(picks: Picks) -> Tensor:
+def _holds(picks: Choices) -> Tensor:
     """(n, n) bool: the column's pick lies in the row's, which is larger and of the same class."""
     areas = area(picks.boxes)
     is_inside = pairwise_intersection(picks.boxes, picks.boxes) > INSIDE * areas
