@@ -1,10 +1,13 @@
 """The labeller as a run uses it, on a tiny model with random weights."""
 
+import os
+
 import numpy as np
 import pytest
 import torch
 from transformers import AutoTokenizer, OwlViTForObjectDetection
 
+from casd.cache import CacheRoom
 from casd.cli import main
 from casd.data.catalog import load_dataset
 from casd.data.images import read_image
@@ -12,6 +15,7 @@ from casd.data.seeds import DRAWN
 from casd.data.views import View
 from casd.engine.seeding import find_seeds
 from casd.errors import InputError
+from casd.labelling import ClassMapLabeller
 from casd.labelling.candidates import finder
 from casd.labelling.candidates.finder import Finder
 from casd.labelling.store import SeedStore
@@ -48,8 +52,8 @@ def assert_same(first, second):
 
 
 def test_the_finder_gives_the_boxes_and_logits_of_the_model_itself(owl, dataset):
-    ours, image = Finder(str(owl), torch.device("cpu"), torch.float32), dataset.images[0]
-    candidates = ours.candidates(image, store=False)
+    ours, image = Finder(str(owl), torch.device("cpu"), torch.float32, CacheRoom(0)), dataset.images[0]
+    candidates = ours.candidates(image)
 
     pixels = View(64, 64).render(read_image(image.path), (64, 64)).permute(1, 2, 0)
     pixels = (pixels - torch.tensor(finder.PIXEL_MEAN)) / torch.tensor(finder.PIXEL_STD)
@@ -61,7 +65,7 @@ def test_the_finder_gives_the_boxes_and_logits_of_the_model_itself(owl, dataset)
     centres, sides = theirs.pred_boxes[0].chunk(2, 1)
     corners = torch.cat([centres - sides / 2, centres + sides / 2], 1).clamp(0, 1)
     torch.testing.assert_close(candidates.boxes, corners)
-    logits = candidates.logits(ours.queries(["dog"], store=False))
+    logits = candidates.logits(ours.queries(["dog"]))
     torch.testing.assert_close(logits, theirs.logits[0], atol=0.01, rtol=0.01)
 
 
@@ -128,3 +132,22 @@ def test_two_processes_find_the_seeds_that_one_does(owl, scenes, dataset, tmp_pa
     (folder,) = (tmp_path / "run" / "seeds").iterdir()
     shared = SeedStore(folder, dataset.classes).read(dataset.images)
     assert_same(shared, find_seeds(config(owl), dataset, tmp_path / "alone"))
+
+
+def test_photos_beyond_the_sample_are_cached_too(owl, dataset, tmp_path, monkeypatch):
+    cfg = config(owl, LABELLER__CANDIDATES__MAX_IMAGES=2)
+    first = find_seeds(cfg, dataset, tmp_path / "a")
+    monkeypatch.delattr(Finder, "_model")
+    assert_same(first, find_seeds(cfg, dataset, tmp_path / "b"))
+
+
+def test_fitting_holds_no_file_open(owl, dataset, tmp_path, monkeypatch):
+    """A laptop allows a process 256, and every memory map counts."""
+    find_seeds(config(owl), dataset, tmp_path / "a")
+    counts, fit = [], ClassMapLabeller.fit
+    monkeypatch.setattr(
+        ClassMapLabeller, "fit", lambda *a: counts.append(len(os.listdir("/dev/fd"))) or fit(*a)
+    )
+    before = len(os.listdir("/dev/fd"))
+    find_seeds(config(owl), dataset, tmp_path / "b")
+    assert max(counts) - before < len(dataset.images) / 2

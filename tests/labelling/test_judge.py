@@ -9,7 +9,8 @@ from casd.labelling.candidates.evidence import Evidence
 from casd.labelling.candidates.examples import Truth
 from casd.labelling.candidates.finder import Offers
 from casd.labelling.candidates.judge import fit_judge
-from casd.labelling.candidates.picking import doubt_parts, pick
+from casd.labelling.candidates.picking import Choices, doubt_parts, pick
+from casd.labelling.candidates.trust import tag_clarities, trust_in_picks
 from casd.labelling.candidates.words import as_words, choose_queries
 from casd.modeling.boxes import pairwise_iou, scale_boxes
 
@@ -127,3 +128,18 @@ def test_a_confident_name_is_trusted_where_every_photo_has_its_tag():
     queries = choose_queries(evidence[::2], [None] * 30, WORDS[:-2], WORDS[:1], SETTINGS)
     judge = fit_judge(evidence[::2], [None] * 30, queries, SETTINGS, torch.float32, seed=0)
     assert mean_iou([judge.picks(judge.describe(one)).boxes[:1] for one in evidence[::2]], wholes[::2]) > 0.95
+
+
+def test_a_photo_with_one_tag_outweighs_a_crowded_one_and_each_class_keeps_its_total():
+    weights = tag_clarities([(0,), (0, 1, 2), (1, 2), ()], 4, power=1)
+    torch.testing.assert_close(weights[:, 0], torch.tensor([1.5, 0.5, 1, 1]))
+    torch.testing.assert_close(weights.sum(0), torch.full((4,), 4.0))
+
+
+def test_picks_are_trusted_only_for_the_class_whose_drawn_boxes_they_match():
+    box, sure = torch.tensor([[0.0, 0, 0.5, 0.5]]), torch.tensor([True])
+    picks = Choices(box, torch.tensor([0]), torch.ones(1), sure)
+    agreeing = picks, (0,), Truth(box, torch.tensor([0]), sure)
+    differing = picks, (1,), Truth(box + 0.3, torch.tensor([1]), sure)
+    assert trust_in_picks([agreeing, differing] * 5, 3).tolist() == [1, 0, 0]
+    assert trust_in_picks([agreeing], 3).tolist() == [0, 0, 0]

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,7 @@ from casd.files import draft_beside, is_draft
 # The cache has no ledger, as many runs write to it at once. Its entries are known by their exact names.
 ENTRY = r"[0-9a-f]{32}\.npy"
 FEATURE_FOLDER = r"[0-9a-f]{16}-\d+/\d+-\d+(-flipped)?"
+SPARE_DISK = 2e9  # bytes left free for checkpoints
 
 
 def cache_folder() -> Path:
@@ -66,3 +68,49 @@ def feature_entries() -> Iterator[Path]:
             yield from (
                 path for path in folder.glob("*") if re.fullmatch(ENTRY, path.name) or is_draft(path.name)
             )
+
+
+class CacheRoom:
+    """The feature entries that one run may write, within a budget that all runs share."""
+
+    def __init__(self, budget_gb: float) -> None:
+        self.budget = budget_gb * 1e9
+        self.reserved: dict[str, int] = {}  # bytes, by path
+
+    def __contains__(self, entry: Path) -> bool:
+        return str(entry) in self.reserved
+
+    def capacity(self) -> float:
+        """The budget in bytes, or as much of it as the disk has."""
+        return self._capacity(_stored_sizes()) if self.budget else 0
+
+    def reserve(self, sizes: Iterable[tuple[Path, int]]) -> None:
+        """Claim room for as many of these as fit, deleting the oldest entries of other runs to make it."""
+        if not self.budget:
+            return
+        stored = _stored_sizes()
+        room = self._capacity(stored) - sum(self.reserved.values())
+        for entry, size in sizes:
+            if entry not in self and size <= room:
+                self.reserved[str(entry)] = size
+                room -= size
+        for path, size in stored.items():
+            if path not in self.reserved:
+                room -= size
+                if room < 0:
+                    with suppress(OSError):
+                        Path(path).unlink()
+
+    def _capacity(self, stored: Mapping[str, int]) -> float:
+        nearest = next(folder for folder in (cache_folder() / "features").parents if folder.exists())
+        return max(0, min(self.budget, sum(stored.values()) + shutil.disk_usage(nearest).free - SPARE_DISK))
+
+
+def _stored_sizes() -> dict[str, int]:
+    """Every run's feature entries and their bytes, newest first."""
+    found = []
+    for path in feature_entries():
+        with suppress(FileNotFoundError):  # another run may be at work
+            status = path.stat()
+            found.append((status.st_mtime, str(path), status.st_size))
+    return {entry: size for _, entry, size in sorted(found, reverse=True)}

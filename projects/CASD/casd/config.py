@@ -55,6 +55,9 @@ def add_casd_config(cfg: CfgNode) -> None:
 
     # The registered `TrainingMapper` that makes the meta-architecture's training records.
     cfg.DATALOADER.MAPPER = "RegionMapper"
+    # From this many photos, more than the cache holds, a photo is drawn up to three times within a few steps,
+    # and its frozen maps are computed once for those. 0: never.
+    cfg.DATALOADER.REUSE_FROM_PHOTOS = 0
 
     cfg.LABELLER = CN()
     # A registered labeller, which finds the seeds. Empty: none, as in the published recipes.
@@ -165,6 +168,8 @@ def _class_map_keys() -> CfgNode:
     keys = CN()
     # The maps are fitted on at most this many photos.
     keys.MAX_IMAGES = 5000
+    # A photo with n tags weighs 1 / n to this power, as it shows less clearly which tag means what.
+    keys.CLARITY_POWER = 0.0
 
     # The tag classifier: its steps, the photos in each, its learning rate, and the patches drawn from each.
     keys.TAG_STEPS = 400
@@ -207,6 +212,8 @@ def _candidate_keys() -> CfgNode:
     keys.MODEL = "google/owlvit-base-patch32"
     # It learns from at most this many photos, which take 3 MB of memory each.
     keys.MAX_IMAGES = 600
+    # As CLASS_MAPS.CLARITY_POWER, for the choice of words and for the judge.
+    keys.CLARITY_POWER = 1.5
     # A class is searched for by its name and by this many words that fit it, which together weigh this much.
     keys.NUM_WORDS = 5
     keys.WORDS_WEIGHT = 0.7
@@ -253,9 +260,9 @@ def _dense_keys() -> CfgNode:
     # The most that the focal loss may stress a disagreement with a labeller, from 0 to 1.
     dense.MAX_FOCUS = 0.1
     # Photos with drawn boxes are repeated until they are this share of training.
-    dense.DRAWN_SHARE = 0.5
+    dense.DRAWN_SHARE = 0.25
     # Beside enough drawn boxes, the weight of the other seeds in the box losses.
-    dense.UNDRAWN_BOX_WEIGHT = 0.2
+    dense.UNDRAWN_BOX_WEIGHT = 0.5
     return dense
 
 

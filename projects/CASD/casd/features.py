@@ -1,62 +1,58 @@
 """The frozen prefix's output for each view of an image, cached on disk within a budget."""
 
-import shutil
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import ceil
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from casd.cache import cache_folder, content_key, feature_entries, load_array, pack_arrays, save_array
+from casd.cache import CacheRoom, cache_folder, content_key, load_array, pack_arrays, save_array
 from casd.data.dataset import TaggedImage
 from casd.data.sample import FrozenMaps, Recolour, ViewInput, render_views
 from casd.data.views import View
 from casd.modeling.backbones import SplitBackbone
 
 VERSION = 2  # of how views are rendered and stored; part of the cache's path
-SPARE_DISK = 2e9  # bytes left free for checkpoints
 HEADER_BYTES = 256  # of an entry
+
+
+class ViewReader(Protocol):
+    def __call__(self, image: TaggedImage, view: View) -> ViewInput: ...
 
 
 class FeatureStore:
     def __init__(self, backbone: SplitBackbone, budget_gb: float) -> None:
         self.backbone = backbone
-        self.budget = budget_gb * 1e9
+        self.room = CacheRoom(budget_gb)
         self.root = cache_folder() / "features"
-        self.reserved: dict[str, int] = {}  # the entries that this run may write, and their bytes
 
     @cached_property
     def fingerprint(self) -> str:
         return f"{self.backbone.fingerprint()}-{VERSION}"
 
     def reserve(self, images: Sequence[TaggedImage], views: Sequence[View]) -> None:
-        """Claim room for as many of these as fit, deleting the oldest entries of other runs to make it."""
-        if not self.budget:
-            return
-        stored = self._stored()
-        free = shutil.disk_usage(next(folder for folder in self.root.parents if folder.exists())).free
-        room = min(self.budget, sum(stored.values()) + free - SPARE_DISK) - sum(self.reserved.values())
-        for view in views:  # the first is read most
-            for image in images:
-                entry, size = self._entry(image, view), self._bytes(image, view)
-                if entry not in self.reserved and size <= room:
-                    self.reserved[entry] = size
-                    room -= size
-        for entry, size in stored.items():
-            if entry not in self.reserved:
-                room -= size
-                if room < 0:
-                    with suppress(OSError):
-                        Path(entry).unlink()
+        """Claim room for as many as fit, the first view first."""
+        self.room.reserve((self._entry(i, view), self.bytes_of(i, view)) for view in views for i in images)
+
+    def has_room(self, image: TaggedImage, view: View) -> bool:
+        return bool(self.room.reserved) and self._entry(image, view) in self.room
 
     def missing(self, image: TaggedImage, views: Sequence[View]) -> list[View]:
         """The views that have room in the cache and are not in it."""
-        wanted = (view for view in views if self.reserved and self._entry(image, view) in self.reserved)
-        return [view for view in wanted if self._read(image, view) is None]
+        return [view for view in views if self.has_room(image, view) and self._read(image, view) is None]
+
+    def reader(self, in_memory: int) -> ViewReader:
+        """`compute` for one view. Of those with no room on disk, the last `in_memory` are kept."""
+
+        def computed(image: TaggedImage, view: View) -> ViewInput:
+            return self.compute([image], [view])[0][0]
+
+        remembered = lru_cache(in_memory)(computed)
+        return lambda image, view: (computed if self.has_room(image, view) else remembered)(image, view)
 
     def load(
         self, image: TaggedImage, views: Sequence[View], recolour: Recolour | None = None
@@ -87,42 +83,32 @@ class FeatureStore:
         for v, view in enumerate(views):
             outputs = self.backbone.host_maps([inputs[v].data for inputs in loaded])
             for image, inputs, maps in zip(images, loaded, outputs, strict=True):
-                if isinstance(inputs[v].data, torch.Tensor) and self.reserved:
+                if isinstance(inputs[v].data, torch.Tensor) and self.has_room(image, view):
                     self._write(self._entry(image, view), maps)
                 inputs[v] = inputs[v]._replace(data=maps)
         return loaded
 
-    def _entry(self, image: TaggedImage, view: View) -> str:
-        return str(self.root / self.fingerprint / view.name / f"{content_key(image.path)}.npy")
+    def _entry(self, image: TaggedImage, view: View) -> Path:
+        return self.root / self.fingerprint / view.name / f"{content_key(image.path)}.npy"
 
-    def _bytes(self, image: TaggedImage, view: View) -> int:
+    def bytes_of(self, image: TaggedImage, view: View) -> int:
         width, height = view.size(image.width, image.height, self.backbone.size_multiple)
         shapes = self.backbone.frozen_shapes.values()
         values = sum(channels * ceil(width / stride) * ceil(height / stride) for channels, stride in shapes)
         return values * self.backbone.dtype.itemsize + HEADER_BYTES
 
-    def _stored(self) -> dict[str, int]:
-        """Every run's entries and their bytes, newest first."""
-        found = []
-        for path in feature_entries():
-            with suppress(FileNotFoundError):  # another run may be at work
-                status = path.stat()
-                found.append((status.st_mtime, str(path), status.st_size))
-        return {entry: size for _, entry, size in sorted(found, reverse=True)}
-
     # An entry is one NumPy record, with a field for each map. NumPy has no bfloat16, so a field holds bytes:
     # (h, w, D * bytes of a value).
     def _read(self, image: TaggedImage, view: View) -> FrozenMaps | None:
-        record = load_array(Path(self._entry(image, view))) if self.budget else None
+        record = load_array(self._entry(image, view)) if self.room.budget else None
         if record is None:
             return None
         record, dtype = np.asarray(record), self.backbone.dtype
         fields = record.dtype.names or ()
         return {name: torch.from_numpy(record[name][0]).view(dtype).permute(2, 0, 1) for name in fields}
 
-    def _write(self, entry: str, maps: FrozenMaps) -> None:
-        if entry in self.reserved:
-            save_array(Path(entry), pack_arrays({name: _as_bytes(one) for name, one in maps.items()}))
+    def _write(self, entry: Path, maps: FrozenMaps) -> None:
+        save_array(entry, pack_arrays({name: _as_bytes(one) for name, one in maps.items()}))
 
 
 def _as_bytes(one_map: torch.Tensor) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Progress bars, in one style."""
 
+import sys
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -14,6 +15,12 @@ def hide_progress() -> None:
     """For a process that shares its terminal with the one that shows the bars."""
     global _hidden
     _hidden = True
+
+
+def announce(text: str) -> None:
+    """A line among the bars."""
+    if not _hidden:
+        tqdm.write(text, sys.stderr)
 
 
 def progress(items: Iterable[T], label: str, total: int | None = None, unit: str = "image") -> Iterable[T]:

@@ -1,4 +1,4 @@
-# voc.yaml on COCO. Its features outgrow the default cache: raise MODEL.BACKBONE.CACHE_GB if the disk allows.
+# voc.yaml on COCO.
 _BASE_: voc.yaml
 DATASETS:
   TRAIN: ("coco_2017_train",)

@@ -2,6 +2,8 @@
 _BASE_: base.yaml
 LABELLER:
   NAME: CandidateLabeller
+  CLASS_MAPS:
+    CLARITY_POWER: 2.0
 MODEL:
   META_ARCHITECTURE: DenseDetector
   BACKBONE:
@@ -19,6 +21,7 @@ DATALOADER:
   MAPPER: DenseMapper
   SAMPLER_TRAIN: RepeatFactorTrainingSampler
   REPEAT_THRESHOLD: 0.25
+  REUSE_FROM_PHOTOS: 4000
 INPUT:
   RANDOM_FLIP: features
   # The labeller's view. The detector's follows from the seeds.

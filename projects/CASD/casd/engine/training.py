@@ -18,12 +18,13 @@ from casd.data import check
 from casd.data.catalog import merge
 from casd.data.dataset import Dataset
 from casd.data.drawn import join_drawn
-from casd.data.loader import batch_indices, epoch_photos, training_batches
+from casd.data.loader import batch_indices, draws_per_visit, epoch_photos, training_batches
 from casd.data.options import ReadOptions
 from casd.data.seeds import Drawn
 from casd.engine import checkpoints, resuming, scoring, settings
 from casd.engine.distributed import Cluster
 from casd.engine.fingerprint import content_keys, data_fingerprint
+from casd.engine.forecast import forecast
 from casd.engine.logs import logging_to
 from casd.engine.monitor import Monitor
 from casd.engine.predictor import Predictor
@@ -36,7 +37,7 @@ from casd.errors import InputError, listing
 from casd.evaluation.signals import class_signals
 from casd.evaluation.thresholds import display_thresholds
 from casd.parallel import from_main
-from casd.progress import progress
+from casd.progress import announce, progress
 from casd.reporting.verdicts import verdict_of
 
 logger = logging.getLogger(__name__)
@@ -98,6 +99,7 @@ def _train(
             run.survey.use_proposals(given)
         for split in tests:
             run.survey.use_proposals(split.proposals())
+        run.announce_cost()
         run.mapper.prepare()
         with (
             EventStorage(run.steps.start) as storage,
@@ -153,9 +155,13 @@ class Run:
         self.steps = range(resumed["iteration"] + 1 if resumed else 0, cfg.SOLVER.MAX_ITER)
         self.mapper = build_mapper(cfg, model, dataset, drawn)
         self.survey = Survey(Predictor(cfg, model, self.about), self.mapper.features)
+        self.on_cpu = model.device.type == "cpu"
         # On a CPU, loading threads would only take cores from the model.
-        self.workers = cfg.DATALOADER.NUM_WORKERS * (model.device.type == "cuda")
+        self.workers = cfg.DATALOADER.NUM_WORKERS * (not self.on_cpu)
         self.epoch = epoch_photos(cfg, dataset.images)
+        self.plays = draws_per_visit(cfg, self.epoch)
+        self.draws = cfg.SOLVER.MAX_ITER * cfg.SOLVER.IMS_PER_BATCH
+        self.num_scored = min(len(dataset.images), MAX_SCORED_IMAGES, self.draws)
         settings.refuse_unread(cfg, resumed)
         self.about.update(photos=content_keys(dataset.images), data=data_fingerprint(dataset, drawn))
         if comm.is_main_process():
@@ -168,10 +174,23 @@ class Run:
         for warning in check.warnings(self.dataset):
             logger.warning(warning)
 
+    def announce_cost(self) -> None:
+        images, features, workloads = self.dataset.images, self.mapper.features, self.mapper.workloads()
+        if features and workloads and self.steps.start == 0 and comm.is_main_process():
+            visits = (self.draws / self.plays + self.num_scored) / len(images)
+            announce(forecast(self.cfg, images, features, workloads, visits))
+
     def train(self, monitor: Monitor) -> None:
         cfg = self.cfg
         batches = training_batches(
-            self.mapper.record, self.epoch, cfg.SOLVER.IMS_PER_BATCH, cfg.SEED, self.steps, self.workers
+            self.mapper.record,
+            self.epoch,
+            cfg.SOLVER.IMS_PER_BATCH,
+            cfg.SEED,
+            self.steps,
+            self.workers,
+            self.plays,
+            across_cores=self.on_cpu and self.mapper.computes,
         )
         with closing(batches):
             steps = self.steps if self.verbose else progress(self.steps, "Training", unit="step")
@@ -179,9 +198,7 @@ class Run:
 
     def score_training_images(self) -> None:
         """Choose the display thresholds and verdicts, and report. A huge set or a short run uses a sample."""
-        solver, photos = self.cfg.SOLVER, len(self.dataset.images)
-        count = min(photos, MAX_SCORED_IMAGES, solver.MAX_ITER * solver.IMS_PER_BATCH)
-        rows = sorted(batch_indices(self.cfg.SEED, 0, count, photos))
+        rows = sorted(batch_indices(self.cfg.SEED, 0, self.num_scored, len(self.dataset.images)))
         seen = self.dataset.subset(rows)
         detections = self.survey.detections(seen.images)
         self.about["thresholds"] = display_thresholds(seen.images, detections, len(seen.classes))

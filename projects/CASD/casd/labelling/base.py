@@ -26,7 +26,10 @@ class Labeller:
         features: the detector's frozen backbone, and the cache of its maps.
         state: all that `fit` learns, as tensors and plain values. It is saved, and comes back on the CPU:
             a stage that resumes gets it in place of a call of `fit`.
+        passes: for the forecast, its time for a photo, in passes of the backbone over the main view.
     """
+
+    passes = 1.3
 
     def __init__(self, cfg: CfgNode, classes: Sequence[str], features: FeatureStore) -> None:
         self.cfg = cfg

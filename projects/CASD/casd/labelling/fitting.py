@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -22,30 +23,47 @@ MapMaker = Callable[[Patches, tuple[int, ...], Tensor], Tensor]  # patches, tags
 Moments = tuple[list[int], Tensor, Tensor, Tensor]
 
 
+def clarity(tags: Sequence[int], power: float) -> float:
+    """A photo's weight. One with a single tag shows what that tag means, and one with ten hardly does."""
+    return max(len(tags), 1) ** -power
+
+
 def balanced_sample(
-    images: Sequence[TaggedImage], num_classes: int, count: int, rng: np.random.Generator
+    images: Sequence[TaggedImage],
+    num_classes: int,
+    count: int,
+    rng: np.random.Generator,
+    clarity_power: float = 0.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Up to `count` rows, and the chance to draw each with. Half of it is shared among the classes."""
-    present = tag_matrix(images, num_classes).astype(np.float32)
-    chance = 1 / len(images) + (present / present.sum(0).clip(1)).mean(1, dtype=np.float64)
+    weights = np.array([clarity(image.tags, clarity_power) for image in images])
+    present = (tag_matrix(images, num_classes) * weights[:, None]).astype(np.float32)
+    chance = weights / weights.sum() + (present / present.sum(0).clip(1e-9)).mean(1, dtype=np.float64)
     clock = rng.exponential(size=len(images)) / chance  # the earliest are a weighted draw
     rows = np.sort(np.argsort(clock)[:count])
     return rows, chance[rows] / chance[rows].sum()
 
 
+class Lesson(NamedTuple):
+    """What the class maps are fitted on. A very short run gets a short one."""
+
+    images: list[TaggedImage]
+    chance: np.ndarray  # of drawing each
+    steps: int  # of the tag classifier
+    rng: np.random.Generator
+
+    @classmethod
+    def plan(cls, cfg: CfgNode, images: Sequence[TaggedImage], num_classes: int) -> Self:
+        settings, draws = cfg.LABELLER.CLASS_MAPS, cfg.SOLVER.MAX_ITER * cfg.SOLVER.IMS_PER_BATCH
+        rng, count = np.random.default_rng(cfg.SEED), min(settings.MAX_IMAGES, draws)
+        rows, chance = balanced_sample(images, num_classes, count, rng, settings.CLARITY_POWER)
+        return cls([images[row] for row in rows], chance, min(settings.TAG_STEPS, draws), rng)
+
+
 @torch.no_grad()
-def fit_class_maps(
-    model: ClassMaps,
-    images: Sequence[TaggedImage],
-    read: PatchReader,
-    sample_tokens: TokenSampler,
-    draws: int,
-    seed: int,
-) -> None:
-    """`draws` is how many images the main training will see. A very short run gets a short stage."""
-    rng, settings, num_classes = np.random.default_rng(seed), model.settings, len(model.bias) - 1
-    rows, chance = balanced_sample(images, num_classes, min(settings.MAX_IMAGES, draws), rng)
-    images = [images[row] for row in rows]
+def fit_class_maps(model: ClassMaps, lesson: Lesson, read: PatchReader, sample_tokens: TokenSampler) -> None:
+    images, chance, steps, rng = lesson
+    settings, num_classes = model.settings, len(model.bias) - 1
     present = tag_matrix(images, num_classes).astype(np.float32)
 
     def draw() -> tuple[Tensor, Tensor]:
@@ -67,7 +85,7 @@ def fit_class_maps(
             return _moments(model, read, make_maps, image)
 
     with operator_threads(1):  # so that the number of cores does not change the rounding
-        weight, bias = _fit_tag_classifier(draw, min(settings.TAG_STEPS, draws), settings)
+        weight, bias = _fit_tag_classifier(draw, steps, settings)
     for number, make_maps in enumerate([tag_maps] + [own_maps] * (settings.ROUNDS - 1), 1):
         moments = spread(partial(moments_of, make_maps), images)
         label = f"Class maps, round {number} of {settings.ROUNDS}"
@@ -115,7 +133,9 @@ def _moments(model: ClassMaps, read: PatchReader, make_maps: MapMaker, image: Ta
         objects = torch.zeros_like(maps).scatter_(1, tag, (peak > model.settings.SURE_LEVEL).float())
         members = torch.cat([objects, peak < model.settings.BACKGROUND_LEVEL], 1)
     labelled = patches.keys * members.sum(1, keepdim=True)
-    return [*image.tags, -1], members.sum(0), members.T @ patches.keys, labelled.T @ labelled
+    weight = clarity(image.tags, model.settings.CLARITY_POWER)
+    members = weight * members
+    return [*image.tags, -1], members.sum(0), members.T @ patches.keys, weight * (labelled.T @ labelled)
 
 
 def _fit_discriminant(model: ClassMaps, moments: Iterable[Moments]) -> None:
@@ -130,7 +150,7 @@ def _fit_discriminant(model: ClassMaps, moments: Iterable[Moments]) -> None:
         sums[labels] += image_sums
         gram += image_gram
     total = counts.sum().clamp(min=1)
-    means, centre = sums / counts.clamp(min=1)[:, None], sums.sum(0) / total
+    means, centre = sums / counts.clamp(min=1e-9)[:, None], sums.sum(0) / total
     covariance = (gram - sums.T @ means) / total
     with operator_threads(1):
         weight = torch.linalg.solve(

@@ -14,7 +14,7 @@ from huggingface_hub import snapshot_download
 from torch import Tensor
 from torchvision.ops import box_convert
 
-from casd.cache import cache_folder, content_key, load_array, pack_arrays, save_array
+from casd.cache import CacheRoom, cache_folder, content_key, load_array, pack_arrays, save_array
 from casd.data.dataset import TaggedImage
 from casd.data.views import View, photo_of
 from casd.errors import InputError
@@ -25,6 +25,7 @@ FILES = ["*.json", "merges.txt", "model.safetensors"]
 PIXEL_MEAN, PIXEL_STD = (122.77, 116.75, 104.09), (68.5, 66.63, 70.32)  # CLIP's
 PROMPT = "a photo of a {}"
 WORDS_PER_PASS = 128
+ENTRY_BYTES = 604_000  # of one photo's offers, from OWL-ViT B/32
 
 
 class Offers(NamedTuple):
@@ -43,31 +44,37 @@ class Offers(NamedTuple):
 class Finder:
     """It computes on `device`, and returns tensors on the host."""
 
-    def __init__(self, source: str, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, source: str, device: torch.device, dtype: torch.dtype, room: CacheRoom) -> None:
         self.folder = model_folder(source)
-        self.device, self.dtype = device, dtype
+        self.device, self.dtype, self.room = device, dtype, room
         identity = repr([content_key(self.folder / "model.safetensors"), device.type, dtype])
         self.cache = cache_folder() / "features" / f"{_digest(identity)[:16]}-{VERSION}" / "0-0"
         self._loading = Lock()
 
-    def candidates(self, image: TaggedImage, store: bool) -> Offers:
-        entry = self.cache / f"{content_key(image.path)}.npy"
+    def reserve(self, images: Sequence[TaggedImage]) -> None:
+        self.room.reserve((self._entry(image), ENTRY_BYTES) for image in images)
+
+    def candidates(self, image: TaggedImage) -> Offers:
+        entry = self._entry(image)
         record = load_array(entry)
         if record is None:
             record = pack_arrays({name: one.numpy() for name, one in self._find(image)._asdict().items()})
-            if store:
+            if entry in self.room:
                 save_array(entry, record)
         return Offers(*(torch.from_numpy(np.array(record[name][0])) for name in Offers._fields))
 
-    def queries(self, words: Sequence[str], store: bool) -> Tensor:
+    def queries(self, words: Sequence[str]) -> Tensor:
         """(Q, E) of unit length."""
         entry = self.cache / f"{_digest(repr([PROMPT, *words]))}.npy"
         queries = load_array(entry)
         if queries is None:
             queries = torch.cat([self._embed(part) for part in chunks(words, WORDS_PER_PASS)]).numpy()
-            if store:
+            if self.room.budget:
                 save_array(entry, queries)
         return torch.from_numpy(np.array(queries))
+
+    def _entry(self, image: TaggedImage) -> Path:
+        return self.cache / f"{content_key(image.path)}.npy"
 
     @property
     def model(self) -> Any:

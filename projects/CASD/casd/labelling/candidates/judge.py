@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -15,12 +14,14 @@ from casd.labelling.candidates.examples import Described, Examples, Truth, drawn
 from casd.labelling.candidates.features import Whitening
 from casd.labelling.candidates.picking import Choices, Scale, doubt_parts, pick
 from casd.labelling.candidates.regressions import corrected, fit_edges, fit_scores, move_edges
+from casd.labelling.candidates.trust import tag_clarities, trust_in_picks
 from casd.labelling.candidates.words import Queries
 from casd.parallel import spread
 from casd.progress import progress
 
 DRAWN_EXAMPLES = 40_000  # from all drawn photos together
-DRAWN_MAP_SHARE = 0.4  # the maps know only the tags, so they count for less where there are boxes
+DRAWN_MAP_SHARE = 0.6  # the maps know only the tags, so they count for less where there are boxes
+DRAWN_BONUS = 0.07  # levels; a class that has learnt from drawn boxes is right further down its ranking
 
 
 @dataclass(frozen=True)
@@ -32,16 +33,17 @@ class Judge:
     edges: Tensor  # (F + 1, 4)
     weight: Tensor  # (F, K)
     bias: Tensor  # (K,)
+    bonus: Tensor  # (K,) levels
     scale: Scale
 
     def state(self) -> list[Tensor]:
-        return [*self.queries, *self.whitening, self.edges, self.weight, self.bias, *self.scale]
+        return [*self.queries, *self.whitening, self.edges, self.weight, self.bias, self.bonus, *self.scale]
 
     @classmethod
     def from_state(cls, settings: CfgNode, dtype: torch.dtype, state: Sequence[Tensor]) -> Self:
-        embeddings, map_shares, projection, centre, edges, weight, bias, floor, top = state
+        embeddings, map_shares, projection, centre, edges, weight, bias, bonus, floor, top = state
         queries, whitening = Queries(embeddings, map_shares), Whitening(projection, centre)
-        return cls(settings, dtype, queries, whitening, edges, weight, bias, Scale(floor, top))
+        return cls(settings, dtype, queries, whitening, edges, weight, bias, bonus, Scale(floor, top))
 
     def describe(self, photo: Evidence) -> Described:
         priors = self.settings.QUERY_WEIGHT * photo.candidates.logits(self.queries.embeddings)
@@ -57,7 +59,8 @@ class Judge:
 
     def levels(self, photo: Described, logits: Tensor) -> Tensor:
         """(N, T)."""
-        return self.scale.levels(logits[:, list(photo.tags)], photo.tags)
+        tags = list(photo.tags)
+        return self.scale.levels(logits[:, tags], photo.tags) + self.bonus[tags]
 
     def picks(self, photo: Described) -> Choices:
         return doubt_parts(pick(photo.boxes, self.levels(photo, self.logits(photo)), self.settings))
@@ -82,12 +85,15 @@ def fit_judge(
     queries = queries._replace(map_shares=queries.map_shares.masked_fill(is_drawn, DRAWN_MAP_SHARE))
 
     edges, weight, bias = torch.zeros(width + 1, 4), torch.zeros(width, num_classes), torch.zeros(num_classes)
-    judge = Judge(settings, dtype, queries, whitening, edges, weight, bias, Scale(bias, bias))
+    judge = Judge(
+        settings, dtype, queries, whitening, edges, weight, bias, DRAWN_BONUS * is_drawn, Scale(bias, bias)
+    )
     if boxed:
         edges = fit_edges([(judge.describe(photo), truth) for photo, truth in boxed], settings.EDGE_DECAY)
         judge = replace(judge, edges=edges)
     photos = list(spread(judge.describe, evidence))
     per_drawn = DRAWN_EXAMPLES // max(len(boxed), 1)
+    clarities = tag_clarities([photo.tags for photo in photos], num_classes, settings.CLARITY_POWER)
 
     def examples_of(judge: Judge, trust: Tensor, number: int, row: int) -> Examples:
         photo, truth = photos[row], truths[row]
@@ -96,15 +102,20 @@ def fit_judge(
             return drawn_examples(photo, truth, logits, per_drawn)
         levels, rng = judge.levels(photo, logits), np.random.default_rng([seed, number, row])
         examples = tagged_examples(photo, logits, levels, pick(photo.boxes, levels, settings), rng)
-        return examples._replace(weights=trust * examples.weights)
+        return examples._replace(weights=trust * clarities[row] * examples.weights)
 
+    judge = _rescaled(judge, photos)
+    # At first a class learns from its own picks only as far as they agree with its drawn boxes.
+    checked = [
+        (judge.picks(one), one.tags, truth) for one, truth in zip(photos, truths, strict=True) if truth
+    ]
+    first_trust = trust_in_picks(checked, num_classes).where(is_drawn, 1)
     for number in progress(range(settings.ROUNDS), "Choosing among the candidates", unit="round"):
-        # A class that has drawn boxes learns from them alone at first, so that its picks follow them.
-        trust = settings.TAGGED_WEIGHT * ~(is_drawn & (number == 0))
-        lesson = partial(examples_of, _rescaled(judge, photos), trust, number)
-        weight, bias = fit_scores(list(map(lesson, range(len(photos)))), settings)
-        judge = replace(judge, weight=weight, bias=bias)
-    return _rescaled(judge, photos)
+        trust = settings.TAGGED_WEIGHT * (torch.ones(num_classes) if number else first_trust)
+        examples = [examples_of(judge, trust, number, row) for row in range(len(photos))]
+        weight, bias = fit_scores(examples, settings)
+        judge = _rescaled(replace(judge, weight=weight, bias=bias), photos)
+    return judge
 
 
 def _rescaled(judge: Judge, photos: Sequence[Described]) -> Judge:

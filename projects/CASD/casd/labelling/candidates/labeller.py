@@ -30,17 +30,20 @@ WEIGHT_SLOPE = 6.0  # a seed's weight rises from a half at SEED_LEVEL towards 1
 class CandidateLabeller(Labeller):
     """OWL-ViT offers boxes, class maps say where each tag is, and a judge learns which boxes are objects."""
 
+    passes = 3.6
+
     def __init__(self, cfg: CfgNode, classes: Sequence[str], features: FeatureStore) -> None:
         super().__init__(cfg, classes, features)
         self.settings = cfg.LABELLER.CANDIDATES
         self.device, self.dtype = features.backbone.device, features.backbone.dtype
-        self.finder = Finder(self.settings.MODEL, self.device, self.dtype)
-        self.class_maps = ClassMapLabeller(cfg, classes, features)
-        self.caches = features.budget > 0
+        self.finder = Finder(self.settings.MODEL, self.device, self.dtype, features.room)
+        self.class_maps = ClassMapLabeller(cfg, classes, features, self.settings.MAX_IMAGES)
         self.fitted_on: dict[Path, Evidence] = {}  # spares those photos a second visit
 
     @torch.no_grad()
     def fit(self, images: Sequence[TaggedImage], drawn: Drawn) -> None:
+        self.finder.reserve(images)
+        comm.synchronize()  # so that no process makes room while another writes
         if not comm.is_main_process():
             return
         images = self._sample(images, drawn)
@@ -51,8 +54,8 @@ class CandidateLabeller(Labeller):
 
         truths = [Truth.of(drawn[image.path], image) if image.path in drawn else None for image in images]
         with operator_threads(1):  # so that the number of cores does not change the rounding
-            words = self.finder.queries(vocabulary(), self.caches)
-            names = self.finder.queries(list(map(as_words, self.classes)), self.caches)
+            words = self.finder.queries(vocabulary())
+            names = self.finder.queries(list(map(as_words, self.classes)))
         queries = choose_queries(evidence, truths, words, names, self.settings)
         with operator_threads(1):
             judge = fit_judge(evidence, truths, queries, self.settings, self._host_dtype, self.cfg.SEED)
@@ -61,7 +64,7 @@ class CandidateLabeller(Labeller):
     def __call__(self, image: TaggedImage) -> Seeds:
         judge, photo = self._judge, self.fitted_on.pop(image.path, None)
         if photo is None or photo.tags != image.tags:
-            photo = self._evidence(image, self.finder.candidates(image, store=False))
+            photo = self._evidence(image, self.finder.candidates(image))
         picks = judge.picks(judge.describe(photo))
         weights = picks.is_sure * (WEIGHT_SLOPE * (picks.levels - self.settings.SEED_LEVEL)).sigmoid()
         boxes = picks.boxes.numpy() * ([image.width, image.height] * 2)
@@ -89,13 +92,12 @@ class CandidateLabeller(Labeller):
         return chosen
 
     def _visit(self, image: TaggedImage) -> Offers:
-        self.class_maps.hold(image)
-        return self.finder.candidates(image, self.caches)
+        self.class_maps.frozen(image)  # computed here, on every core
+        return self.finder.candidates(image)
 
     @torch.no_grad()
     def _evidence(self, image: TaggedImage, candidates: Offers) -> Evidence:
         with gpu_turn(self.device):
             patches = self.class_maps.patches(image)
-            self.class_maps.held.pop(image.path, None)
             maps = self.class_maps.maps(patches, image.tags)
             return gather_evidence(image.tags, candidates, patches, maps, self.dtype)

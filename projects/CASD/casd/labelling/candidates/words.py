@@ -11,6 +11,7 @@ from torch import Tensor
 
 from casd.labelling.candidates.evidence import Evidence
 from casd.labelling.candidates.examples import Truth
+from casd.labelling.fitting import clarity
 from casd.parallel import spread
 
 NO_FIT = 1e-9
@@ -64,7 +65,7 @@ def choose_queries(
     def fit_in(row: int) -> Tensor:
         photo, truth = photos[row], truths[row]
         logits, best = photo.candidates.logits(queries).max(0)
-        rightness = (photo.inside - photo.around / 2).relu()
+        rightness = clarity(photo.tags, settings.CLARITY_POWER) * (photo.inside - photo.around / 2).relu()
         if truth:
             rightness = (
                 DRAWN_PHOTO_WEIGHT * truth.overlaps(photo.candidates.boxes, len(names))[:, list(photo.tags)]
