@@ -7,6 +7,7 @@ from casd.config import read_config
 COMMON = {
     "MODEL.BACKBONE.PRETRAINED": "",
     "MODEL.PRECISION": "float32",
+    "MODEL.FROZEN_INT8": False,
     "INPUT.MIN_SIZE_TEST": 84,
     "DATASETS.TEST": (),
     "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN": 40,

@@ -28,6 +28,8 @@ def add_casd_config(cfg: CfgNode) -> None:
     cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
     # "bfloat16", "float32", or "auto": bfloat16 where the hardware has it.
     cfg.MODEL.PRECISION = "auto"
+    # In float32 on an x86 processor, the frozen transformers multiply 8-bit integers.
+    cfg.MODEL.FROZEN_INT8 = False
 
     # The views of a training image, as (which of the drawn sizes, flipped). Sizes are drawn from
     # INPUT.MIN_SIZE_TRAIN, or taken in order if it has no more than the views need.

@@ -6,6 +6,7 @@ LABELLER:
     CLARITY_POWER: 2.0
 MODEL:
   META_ARCHITECTURE: DenseDetector
+  FROZEN_INT8: true
   BACKBONE:
     NAME: ViTBackbone
     ARCHITECTURE: vit_small_patch14_dinov2

@@ -19,7 +19,7 @@ def run(args: Namespace) -> None:
     folder.check([args.out.name])
     checkpoint = checkpoints.read(args.run)
     cfg = checkpoints.config_of(checkpoint)
-    cfg.MODEL.DEVICE, cfg.MODEL.PRECISION = "cpu", "float32"
+    cfg.MODEL.DEVICE, cfg.MODEL.PRECISION, cfg.MODEL.FROZEN_INT8 = "cpu", "float32", False
     predictor = Predictor.restore(cfg, checkpoint)
     if not isinstance(predictor.model, DenseDetector) or cfg.DATASETS.PROPOSAL_FILES_TRAIN:
         raise InputError(

@@ -18,6 +18,7 @@ from casd.cache import CacheRoom, cache_folder, content_key, load_array, pack_ar
 from casd.data.dataset import TaggedImage
 from casd.data.views import View, photo_of
 from casd.errors import InputError
+from casd.modeling.int8 import round_linear_layers
 from casd.parallel import chunks, gpu_turn
 
 VERSION = 1  # of what an entry holds; part of the cache's path
@@ -25,6 +26,7 @@ FILES = ["*.json", "merges.txt", "model.safetensors"]
 PIXEL_MEAN, PIXEL_STD = (122.77, 116.75, 104.09), (68.5, 66.63, 70.32)  # CLIP's
 PROMPT = "a photo of a {}"
 WORDS_PER_PASS = 128
+DELICATE_LAYERS = 3  # the first few make huge values in a few channels, which 8 bits cannot hold
 ENTRY_BYTES = 604_000  # of one photo's offers, from OWL-ViT B/32
 
 
@@ -44,10 +46,14 @@ class Offers(NamedTuple):
 class Finder:
     """It computes on `device`, and returns tensors on the host."""
 
-    def __init__(self, source: str, device: torch.device, dtype: torch.dtype, room: CacheRoom) -> None:
+    def __init__(
+        self, source: str, device: torch.device, dtype: torch.dtype, room: CacheRoom, int8: bool = False
+    ) -> None:
         self.folder = model_folder(source)
-        self.device, self.dtype, self.room = device, dtype, room
-        identity = repr([content_key(self.folder / "model.safetensors"), device.type, dtype])
+        self.device, self.dtype, self.room, self.int8 = device, dtype, room, int8
+        identity = repr(
+            [content_key(self.folder / "model.safetensors"), device.type, "int8" if int8 else dtype]
+        )
         self.cache = cache_folder() / "features" / f"{_digest(identity)[:16]}-{VERSION}" / "0-0"
         self._loading = Lock()
 
@@ -91,6 +97,9 @@ class Finder:
         attention = "eager" if self.device.type == "cpu" and self.dtype == torch.bfloat16 else "sdpa"
         model: Any = OwlViTForObjectDetection.from_pretrained(self.folder, attn_implementation=attention)
         model.owlvit.to(self.dtype)  # the heads stay in float32, as boxes must
+        if self.int8:
+            encoder = model.owlvit.vision_model.encoder
+            round_linear_layers(encoder, spared=[layer.mlp.fc2 for layer in encoder.layers[:DELICATE_LAYERS]])
         return model.to(self.device).eval()
 
     @cached_property

@@ -20,6 +20,7 @@ from casd.labelling.candidates.judge import Judge, fit_judge
 from casd.labelling.candidates.words import as_words, choose_queries, vocabulary
 from casd.labelling.class_maps import ClassMapLabeller
 from casd.labelling.fitting import balanced_sample
+from casd.modeling.int8 import uses_int8
 from casd.parallel import gpu_turn, operator_threads, spread
 from casd.progress import progress
 
@@ -36,7 +37,7 @@ class CandidateLabeller(Labeller):
         super().__init__(cfg, classes, features)
         self.settings = cfg.LABELLER.CANDIDATES
         self.device, self.dtype = features.backbone.device, features.backbone.dtype
-        self.finder = Finder(self.settings.MODEL, self.device, self.dtype, features.room)
+        self.finder = Finder(self.settings.MODEL, self.device, self.dtype, features.room, uses_int8(cfg))
         self.class_maps = ClassMapLabeller(cfg, classes, features, self.settings.MAX_IMAGES)
         self.fitted_on: dict[Path, Evidence] = {}  # spares those photos a second visit
 

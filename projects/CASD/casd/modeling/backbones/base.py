@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from casd.data.sample import FrozenMaps, send
 from casd.data.views import View
 from casd.errors import InputError
+from casd.modeling.int8 import round_linear_layers, uses_int8
 from casd.modeling.precision import compute_dtype
 from casd.parallel import gpu_turn
 
@@ -177,6 +178,8 @@ def build_split_backbone(cfg: CfgNode, build: Callable[[CfgNode], Any] = build_b
     backbone.set_normalisation(cfg)
     backbone.to(memory_format=torch.channels_last)
     backbone.prefix.to(compute_dtype(cfg.MODEL.PRECISION, torch.device(cfg.MODEL.DEVICE)))
+    if uses_int8(cfg):
+        round_linear_layers(backbone.prefix)
     return backbone
 
 
