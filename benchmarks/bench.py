@@ -23,11 +23,12 @@ from casd.modeling.meta_arch import WeaklySupervisedDetector
 
 VOC_SIZE = 500, 375
 TAGS = 3, 14
-SHRUNK = {
+SHRUNK: dict[str, dict[str, float]] = {
     "ViTBackbone": {"embed_dim": 24, "depth": 2, "num_heads": 2, "img_size": 56},
     "VGGBackbone": {"mlp_ratio": 0.004},
 }
 QUICK = {"INPUT.MIN_SIZE_TRAIN": (56, 42), "INPUT.MIN_SIZE_TEST": 56, "TEST.AUG.MIN_SIZES": (56,)}
+QUICK_RUN = {"MODEL.BACKBONE.PRETRAINED": "", "LABELLER.NAME": "ClassMapLabeller", "SOLVER.MAX_ITER": 2}
 
 
 @dataclass
@@ -82,6 +83,25 @@ class Bench:
             path.write_bytes(source.read_bytes() + os.urandom(8))
             images.append(TaggedImage(path.name, path, *image_size(path), TAGS))
         return images
+
+    def table(self, count: int, num_classes: int = 20, size: tuple[int, int] | None = None) -> Path:
+        """A table of made-up tags, in a new folder of photos."""
+        images = self.images(count)
+        if size:
+            for image in images:
+                Image.open(image.path).convert("RGB").resize(size).save(image.path, quality=90)
+        rows = (f"{image.name},class {row % num_classes}\n" for row, image in enumerate(images))
+        path = images[0].path.with_name("tags.csv")
+        path.write_text("image,tags\n" + "".join(rows))
+        return path
+
+    def train_arguments(self, table: Path, run: str, **changes: object) -> list[object]:
+        """Of `casd train` with photos.yaml. `changes` are as for `config`."""
+        if self.quick:
+            backbone = {f"MODEL.BACKBONE.ARGS.{key}": value for key, value in SHRUNK["ViTBackbone"].items()}
+            changes = changes | backbone | QUICK_RUN
+        pairs = [word for key, value in changes.items() for word in (key.replace("__", "."), value)]
+        return ["train", table, "--out", self.folder / run, *self.settings, *pairs]
 
     @cached_property
     def _sources(self) -> list[Path]:

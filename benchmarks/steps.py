@@ -1,25 +1,29 @@
 """Training steps, through `Trainer.step`."""
 
 from collections.abc import Iterator
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from itertools import count, repeat
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
 
 from benchmarks.baseline import release_losses
-from benchmarks.bench import VOC_SIZE, Bench, quietly
+from benchmarks.bench import TAGS, VOC_SIZE, Bench, quietly
 from benchmarks.measure import operations, peak_memory, report, seconds
-from casd.data.loader import training_batches
+from casd.data.dataset import Dataset, Objects
+from casd.data.loader import RecordMaker, training_batches
 from casd.data.mapper import MultiViewMapper
 from casd.data.records import Record
 from casd.data.sample import Proposals
 from casd.data.seeds import Seeds
-from casd.engine.preparation import fill_caches
+from casd.engine.preparation import build_mapper, fill_caches
 from casd.engine.trainer import Trainer
 from casd.features import FeatureStore
 from casd.modeling.meta_arch import WeaklySupervisedDetector
+from casd.parallel import operator_threads
 from casd.proposals.store import ProposalStore
 
 PUBLISHED_OPERATIONS = 23.2e12  # in one such step of CASD's published code
@@ -64,6 +68,15 @@ def voc(bench: Bench) -> None:
     """One step of voc.yaml, with loading from a full cache."""
     step, steps = _voc_step(bench, "ours"), bench.config("voc").SOLVER.MAX_ITER
     report(f"its {steps} steps at that pace", steps * step, f"{steps * step / 60:.1f} minutes")
+
+
+def photos(bench: Bench) -> None:
+    """One step of photos.yaml, with loading from a full cache: on all cores, on one, and with 200 classes."""
+    all_cores = _dense_step(bench, "ours")
+    with operator_threads(1):
+        one_core = _dense_step(bench, "on one core")
+    report("the other cores save", one_core - all_cores, f"{one_core / all_cores:.2f}x")
+    _dense_step(bench, "200 classes", MODEL__ROI_HEADS__NUM_CLASSES=200)
 
 
 def more_classes(bench: Bench) -> None:
@@ -116,14 +129,32 @@ def _voc_step(bench: Bench, label: str, **changes: object) -> float:
             image, Proposals(boxes[2:]), Seeds(boxes[:2], np.array(image.tags), np.ones(2)), rng, 0.5
         )
 
+    return _time_loaded_steps(bench, label, cfg, model, make_record, len(images))
+
+
+def _dense_step(bench: Bench, label: str, **changes: object) -> float:
+    cfg = bench.config("photos", OUTPUT_DIR=str(bench.folder), MODEL__DENSE__MIN_PATCHES=900, **changes)
+    model, images, rng = bench.model(cfg), bench.images(bench.count(16, 64)), np.random.default_rng(0)
+    classes, is_difficult = np.array(TAGS * 3), np.zeros(3 * len(TAGS), bool)
+    drawn = {
+        image.path: Objects(
+            random_boxes(len(classes), (image.width, image.height), rng), classes, is_difficult
+        )
+        for image in images
+    }
+    dataset = Dataset(list(map(str, range(cfg.MODEL.ROI_HEADS.NUM_CLASSES))), images)
+    mapper = build_mapper(cfg, model, dataset, drawn)
+    quietly(mapper.prepare)()
+    return _time_loaded_steps(bench, label, cfg, model, mapper.record, len(images))
+
+
+def _time_loaded_steps(
+    bench: Bench, label: str, cfg: CfgNode, model: WeaklySupervisedDetector, make: RecordMaker, images: int
+) -> float:
     workers = cfg.DATALOADER.NUM_WORKERS if model.device.type == "cuda" else 0
-    batches = training_batches(
-        make_record, range(len(images)), cfg.SOLVER.IMS_PER_BATCH, 0, range(10**6), workers
-    )
-    try:
-        return _time_steps(bench, label, cfg, model, batches, bench.count(5, 40, quick=1))
-    finally:
-        batches.close()
+    batches = training_batches(make, range(images), cfg.SOLVER.IMS_PER_BATCH, 0, range(10**6), workers)
+    with closing(batches):
+        return _time_steps(bench, label, cfg, model, batches, bench.count(10, 40, quick=1))
 
 
 def _time_steps(
@@ -144,7 +175,8 @@ def _time_steps(
         for _ in range(steps):
             trainer.step(next(numbers), next(batches))
 
-    counted = operations(lambda: run(1))  # also warms up
+    with patch.object(trainer.threads.pool, "map", map) if trainer.threads else nullcontext():
+        counted = operations(lambda: run(1))  # it sees only this thread. It also warms up.
     is_long = counted / rate > LONG_STEP
     time = seconds(lambda: run(in_a_row), repeats=1 if is_long else bench.count(3, 5, quick=1)) / in_a_row
     memory = peak_memory()

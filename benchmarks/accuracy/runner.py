@@ -6,10 +6,6 @@ A set is a subfolder with train.json and val.json (COCO), or with data.yaml (YOL
 import argparse
 import json
 import math
-import os
-import subprocess
-import sys
-import time
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -20,6 +16,7 @@ from tabulate import tabulate
 from benchmarks.accuracy.drawing import listed_rows, rows_that_fill, write_boxes
 from benchmarks.accuracy.seeds import contact_sheet, seed_figures
 from benchmarks.accuracy.verdicts import cases_of, verdict_summary
+from benchmarks.processes import casd
 from casd.allocator import keep_freed_memory
 from casd.config import read_config
 from casd.data.catalog import load_dataset
@@ -27,7 +24,7 @@ from casd.data.dataset import Dataset
 from casd.data.drawn import join_drawn
 from casd.engine.run_folder import CONFIG_FILE
 from casd.engine.seeding import find_seeds
-from casd.errors import Failure, InputError, exiting_on_failure
+from casd.errors import InputError, exiting_on_failure
 from casd.files import OutputFolder
 
 Figures = dict[str, float]
@@ -128,19 +125,9 @@ def train_and_score(
     cost = casd("train", data, "--out", run, "--config", args.config, *given, *args.settings)
     casd("eval", run, folder, "--out", run / "val")
     metrics = json.loads((run / "val" / "results.json").read_bytes())["metrics"]
-    return {f"val {key}": metrics[key] for key in ("AP50", "AP75")} | cost
-
-
-def casd(*arguments: object) -> Figures:
-    """Run a command as a user would, and say what it took."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "casd.cli", *map(str, arguments)], stdout=sys.stderr)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise Failure(f"`casd {arguments[0]}` failed.")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"s": time.perf_counter() - start, "core s": usage.ru_utime + usage.ru_stime, "GB": peak / 1e9}
+    return {f"val {key}": metrics[key] for key in ("AP50", "AP75")} | dict(
+        zip(("s", "core s", "GB"), cost, strict=True)
+    )
 
 
 def table(results: dict[str, Figures]) -> str:

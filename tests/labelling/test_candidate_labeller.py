@@ -1,6 +1,6 @@
 """The labeller as a run uses it, on a tiny model with random weights."""
 
-import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -141,13 +141,15 @@ def test_photos_beyond_the_sample_are_cached_too(owl, dataset, tmp_path, monkeyp
     assert_same(first, find_seeds(cfg, dataset, tmp_path / "b"))
 
 
+def open_files():
+    return len(list(Path("/dev/fd").iterdir()))
+
+
 def test_fitting_holds_no_file_open(owl, dataset, tmp_path, monkeypatch):
     """A laptop allows a process 256, and every memory map counts."""
     find_seeds(config(owl), dataset, tmp_path / "a")
     counts, fit = [], ClassMapLabeller.fit
-    monkeypatch.setattr(
-        ClassMapLabeller, "fit", lambda *a: counts.append(len(os.listdir("/dev/fd"))) or fit(*a)
-    )
-    before = len(os.listdir("/dev/fd"))
+    monkeypatch.setattr(ClassMapLabeller, "fit", lambda *a: counts.append(open_files()) or fit(*a))
+    before = open_files()
     find_seeds(config(owl), dataset, tmp_path / "b")
     assert max(counts) - before < len(dataset.images) / 2

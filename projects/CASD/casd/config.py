@@ -212,8 +212,10 @@ def _candidate_keys() -> CfgNode:
     keys = CN()
     # OWL-ViT: a Hugging Face repository, or a folder with its files.
     keys.MODEL = "google/owlvit-base-patch32"
-    # It learns from at most this many photos, which take 3 MB of memory each.
-    keys.MAX_IMAGES = 600
+    # It learns from this many photos a class, within these limits in all. Each takes 2 to 3 MB of memory.
+    keys.IMAGES_PER_CLASS = 8
+    keys.MIN_IMAGES = 600
+    keys.MAX_IMAGES = 1600
     # As CLASS_MAPS.CLARITY_POWER, for the choice of words and for the judge.
     keys.CLARITY_POWER = 1.5
     # A class is searched for by its name and by this many words that fit it, which together weigh this much.

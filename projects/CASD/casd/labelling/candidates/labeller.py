@@ -38,7 +38,9 @@ class CandidateLabeller(Labeller):
         self.settings = cfg.LABELLER.CANDIDATES
         self.device, self.dtype = features.backbone.device, features.backbone.dtype
         self.finder = Finder(self.settings.MODEL, self.device, self.dtype, features.room, uses_int8(cfg))
-        self.class_maps = ClassMapLabeller(cfg, classes, features, self.settings.MAX_IMAGES)
+        wanted = max(self.settings.IMAGES_PER_CLASS * len(classes), self.settings.MIN_IMAGES)
+        self.sample_size = min(wanted, self.settings.MAX_IMAGES)
+        self.class_maps = ClassMapLabeller(cfg, classes, features, self.sample_size)
         self.fitted_on: dict[Path, Evidence] = {}  # spares those photos a second visit
 
     @torch.no_grad()
@@ -82,7 +84,7 @@ class CandidateLabeller(Labeller):
 
     def _sample(self, images: Sequence[TaggedImage], drawn: Drawn) -> list[TaggedImage]:
         """Drawn photos first, up to half of the sample unless the others are too few to fill it."""
-        rng, room = np.random.default_rng(self.cfg.SEED), self.settings.MAX_IMAGES
+        rng, room = np.random.default_rng(self.cfg.SEED), self.sample_size
         boxed = [image for image in images if image.path in drawn]
         tagged = [image for image in images if image.path not in drawn]
         chosen: list[TaggedImage] = []
