@@ -1,9 +1,13 @@
-"""A process-wide setting, for entry points only."""
+"""Process-wide settings of memory, for entry points only."""
 
 import ctypes
+import gc
 import platform
+import sys
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+from importlib import import_module
+from types import ModuleType
 
 
 def keep_freed_memory() -> None:
@@ -12,3 +16,15 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most that it accepts
         libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
+
+
+def import_for_good(name: str) -> ModuleType:
+    """Libraries make a million objects that never die. The garbage collector need not search them."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            import_module(name)
+            gc.freeze()
+        finally:
+            gc.enable()
+    return sys.modules[name]

@@ -5,11 +5,10 @@ import io
 import logging
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from casd.allocator import keep_freed_memory
+from casd.allocator import import_for_good, keep_freed_memory
 from casd.data.options import add_read_options
 from casd.errors import Failure, exiting_on_failure
 
@@ -132,7 +131,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 raise Failure(NO_DETECTRON2)
             keep_freed_memory()
         module = "evaluate" if args.command == "eval" else args.command
-        import_module(f"casd.commands.{module}").run(args)
+        import_for_good(f"casd.commands.{module}").run(args)
 
 
 if __name__ == "__main__":
