@@ -9,7 +9,6 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import Boxes, Instances
 from PIL import Image
 
@@ -21,13 +20,13 @@ from casd.engine.solver import fit_schedule
 from casd.errors import InputError
 from casd.modeling.boxes import pairwise_iou
 from casd.parallel import operator_threads
-from tests.blocks import SIDE, block_scenes
+from tests.blocks import SIDE
 from tests.commands.calls import casd_command, read_detections, read_results, visible_files
 from tests.devices import on_each_device
+from tests.engine.examples import GOOD_AP50, SCORING, TRAINING
 from tests.engine.runs import assert_same_weights, config_file, losses, metrics, run, start_train_net
 from tests.engine.test_checkpoints import RELEASED
 from tests.engine.test_distributed import finish
-from tests.engine.test_learning import GOOD_AP50, PREDICTING, SCORING, TRAINING
 from tests.tiny import tiny_config
 
 COMMANDS_PAGE = (Path(__file__).parents[2] / "docs/commands.md").read_text()
@@ -40,12 +39,6 @@ LEARNING = {
     "SOLVER__BASE_LR": 0.01,
     "SOLVER__MAX_ITER": 150,
 }
-
-
-@pytest.fixture(scope="module")
-def blocks(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("blocks")
-    return block_scenes(folder / "train", 32, seed=0), block_scenes(folder / "test", 16, seed=1)
 
 
 @pytest.fixture(scope="module")
@@ -133,19 +126,6 @@ def test_export_refuses_other_files_folders_and_other_detectors(trained, tmp_pat
     assert visible_files(tmp_path) == {"mine.onnx": b"mine"}
 
 
-@pytest.fixture
-def script(trained, blocks, tmp_path):
-    photos = blocks[1].parent
-    paths = {"RUN": trained, "PHOTO": photos / "001.png", "ANNOTATIONS": blocks[1], "PHOTOS": photos}
-    names = {name: str(path) for name, path in (paths | {"OUT": tmp_path}).items()}
-    exec(PREDICTING, names)
-    names["cfg"].DATALOADER.NUM_WORKERS = 0
-    yield names
-    if "my_test" in DatasetCatalog:
-        DatasetCatalog.remove("my_test")
-        MetadataCatalog.remove("my_test")
-
-
 def test_detectron2s_tools_predict_and_score_with_it(script, blocks):
     truth, best = load_dataset(str(blocks[1])).objects[1], script["found"][0]
     assert best.pred_classes.tolist() == truth.classes.tolist()
@@ -200,12 +180,12 @@ def test_it_trains_where_most_photos_have_no_object(blocks, tmp_path, device):
     assert 0 < losses(folder)[0]["total_loss"] < float("inf")
 
 
-@pytest.mark.parametrize("photos", [10, 350, 100_000])
+@pytest.mark.parametrize("photos", [10, 350, 3000, 100_000])
 def test_the_schedule_is_never_too_short(photos):
     solver = read_config("photos").SOLVER
     fit_schedule(solver, photos)
     seen = solver.MAX_ITER * solver.IMS_PER_BATCH
-    assert seen >= max(600, 2 * photos)
+    assert seen >= max(600, 2 * photos, 11 * min(photos, 3000))
 
 
 @pytest.mark.parametrize(

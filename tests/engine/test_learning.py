@@ -2,14 +2,11 @@
 
 import io
 import json
-import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import Boxes, Instances
 from PIL import Image
 
@@ -18,21 +15,10 @@ from casd.data.catalog import load_dataset
 from casd.engine.seeding import Seeding
 from casd.errors import InputError
 from casd.modeling.boxes import pairwise_iou
-from tests.blocks import SIDE, block_scenes
+from tests.blocks import SIDE
+from tests.engine.examples import GOOD_AP50, SCORING, TRAINING
 from tests.engine.runs import metrics, run
 from tests.modeling.models import NO_DROPOUT
-
-PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text()
-PREDICTING, SCORING, TRAINING = re.findall(
-    r"```python\n([^`]*)```", PAGE.split("## Detectron2's own tools")[1]
-)
-GOOD_AP50 = 80
-
-
-@pytest.fixture(scope="module")
-def blocks(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("blocks")
-    return block_scenes(folder / "train", 32, seed=0), block_scenes(folder / "test", 16, seed=1)
 
 
 def train(blocks, folder):
@@ -85,31 +71,6 @@ def test_it_does_not_with_shuffled_seeds(blocks, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Seeding, "run", shuffled)
     assert metrics(train(blocks, tmp_path / "run"))[-1]["bbox/AP50"] < GOOD_AP50
-
-
-@pytest.fixture
-def script(trained, blocks, tmp_path, monkeypatch):
-    """The names of a user's script that has run the first example, with no pretrained weights to be had."""
-
-    def offline(*arguments):
-        raise ConnectionError("no route")
-
-    monkeypatch.setattr("casd.modeling.backbones.base.hf_hub_download", offline)
-    photos = blocks[1].parent
-    names = {
-        "RUN": trained,
-        "PHOTO": photos / "001.png",
-        "ANNOTATIONS": blocks[1],
-        "PHOTOS": photos,
-        "OUT": tmp_path,
-    }
-    names = {name: str(path) for name, path in names.items()}
-    exec(PREDICTING.replace("\nbgr =", "\ncfg.MODEL.BACKBONE.PRETRAINED = 'some/model'\nbgr ="), names)
-    names["cfg"].DATALOADER.NUM_WORKERS = 0
-    yield names
-    if "my_test" in DatasetCatalog:
-        DatasetCatalog.remove("my_test")
-        MetadataCatalog.remove("my_test")
 
 
 def test_the_default_predictor_finds_the_block_and_the_visualizer_draws_it(script, blocks):

@@ -163,6 +163,8 @@ def add_casd_config(cfg: CfgNode) -> None:
     cfg.SOLVER.IMS_PER_PASS = 1
     # The size of data set that the schedule was written for. `casd train` scales the schedule from it.
     cfg.SOLVER.REFERENCE_IMAGES = 5011
+    # Up to this many images, a larger set keeps the number of epochs. Beyond, steps grow as the square root.
+    cfg.SOLVER.FULL_EPOCHS_UP_TO = 0
 
 
 def _class_map_keys() -> CfgNode:

@@ -134,7 +134,9 @@ def _decay(solver: CfgNode) -> ParamScheduler:
 
 def fit_schedule(solver: CfgNode, num_images: int) -> None:
     """Scale the schedule by the square root of the data's size, so that small sets get more epochs."""
-    steps = solver.MAX_ITER * math.sqrt(num_images / solver.REFERENCE_IMAGES)
+    reference = solver.REFERENCE_IMAGES
+    with_full_epochs = max(reference, min(num_images, solver.FULL_EPOCHS_UP_TO))
+    steps = solver.MAX_ITER * math.sqrt(num_images * with_full_epochs) / reference
     factor = max(steps, MIN_EPOCHS * num_images / solver.IMS_PER_BATCH) / solver.MAX_ITER
     solver.MAX_ITER = math.ceil(solver.MAX_ITER * factor)
     if solver.LR_SCHEDULER_NAME == "WarmupMultiStepLR":
