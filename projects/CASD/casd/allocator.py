@@ -4,10 +4,10 @@ import ctypes
 import gc
 import platform
 import sys
-
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 from importlib import import_module
 from types import ModuleType
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
