@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from pkgutil import resolve_name
 
+from casd.allocator import keep_freed_memory
+
 # By name, so that this process never loads PyTorch.
 CASES = {
     "release": "steps:release",
@@ -67,10 +69,9 @@ def _succeeds(name: str, args: argparse.Namespace, introduce: bool) -> bool:
 
 
 def _run(name: str, args: argparse.Namespace, folder: Path, introduce: bool) -> None:
-    from benchmarks.bench import Bench
-    from casd.allocator import keep_freed_memory
-
     keep_freed_memory()
+    from benchmarks.bench import Bench
+
     os.environ["CASD_CACHE"] = str(folder / "cache")
     bench, case = (
         Bench(folder, args.photos, args.settings, args.quick),

@@ -1,11 +1,15 @@
 #!/usr/bin/env python
 """Train or evaluate a detector, with Detectron2's usual flags."""
+# ruff: noqa: E402
 
 from argparse import Namespace
 
+from casd.allocator import keep_freed_memory
+
+keep_freed_memory()  # before any library makes a tensor
+
 from detectron2.engine import default_argument_parser
 
-from casd.allocator import keep_freed_memory
 from casd.config import read_config
 from casd.engine.distributed import Cluster
 from casd.engine.scoring import configured_splits, evaluate_weights
@@ -14,7 +18,6 @@ from casd.errors import exiting_on_failure
 
 
 def main(args: Namespace) -> None:
-    keep_freed_memory()
     cfg = read_config(args.config_file, args.opts)
     cluster = Cluster(args.num_gpus, args.num_machines, args.machine_rank, args.dist_url)
     tests = configured_splits(cfg, "TEST")
