@@ -151,7 +151,9 @@ def test_a_records_own_proposals_are_used(script):
 
 
 def test_the_default_trainer_trains_it(script, tmp_path):
-    script["cfg"].merge_from_list(["SOLVER.MAX_ITER", 40, "SOLVER.WARMUP_ITERS", 4])
+    script["cfg"].merge_from_list(
+        ["SOLVER.MAX_ITER", 40, "SOLVER.WARMUP_ITERS", 4, "MODEL.BACKBONE.PRETRAINED", ""]
+    )
     exec(TRAINING, script)
     first, last = (json.loads(line) for line in (tmp_path / "metrics.json").read_text().splitlines()[:2])
     assert last["loss_cell_box"] < first["loss_cell_box"]

@@ -4,12 +4,16 @@ import re
 from collections import Counter
 
 import pytest
+from detectron2.modeling import build_model
 
+from casd.cache import feature_entries
 from casd.data.catalog import load_dataset
 from casd.data.loader import VISIT_STEPS, batch_indices, draws_per_visit, replayed_indices
+from casd.engine.forecast import cost_of
+from casd.engine.preparation import build_mapper
 from casd.modeling.backbones.vit import FrozenTransformer
 from casd.modeling.dense.backbone import FrozenLayers
-from tests.engine.runs import assert_same_weights, run
+from tests.engine.runs import assert_same_weights, run, run_config
 from tests.tiny import tiny_config
 
 BATCH = 2
@@ -66,3 +70,14 @@ def test_with_no_cache_a_stage_computes_a_view_once_and_the_result_is_the_same(
 def test_a_run_says_what_it_will_take(scenes, tmp_path, capsys, name):
     run(scenes, tmp_path / "run", name)
     assert re.search(r"will take about .*minutes?, and 0\.0 GB of disk", capsys.readouterr().err)
+
+
+def test_the_forecast_gives_the_cache_that_is_filled_and_more_work_without_it(scenes, tmp_path):
+    dataset = load_dataset(str(scenes))
+    cfg = run_config(scenes, tmp_path / "run", MODEL__ROI_HEADS__NUM_CLASSES=len(dataset.classes))
+    mapper = build_mapper(cfg, build_model(cfg), dataset).prepare()
+    (workload,) = mapper.workloads()
+    roomy, full = (cost_of(cfg, dataset.images, mapper.features, workload, 3, room) for room in (1e9, 0))
+    assert roomy.bytes == pytest.approx(sum(path.stat().st_size for path in feature_entries()), rel=0.05)
+    assert full.bytes == 0
+    assert full.patches > roomy.patches

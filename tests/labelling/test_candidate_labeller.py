@@ -20,6 +20,7 @@ from casd.labelling.candidates import finder
 from casd.labelling.candidates.finder import Finder
 from casd.labelling.store import SeedStore
 from casd.modeling.backbones.vit import FrozenTransformer
+from casd.modeling.int8 import uses_int8
 from tests.labelling.owl import save_tiny_owl
 from tests.tiny import tiny_config
 
@@ -153,3 +154,14 @@ def test_fitting_holds_no_file_open(owl, dataset, tmp_path, monkeypatch):
     before = open_files()
     find_seeds(config(owl), dataset, tmp_path / "b")
     assert max(counts) - before < len(dataset.images) / 2
+
+
+def test_a_run_in_8_bit_integers_keeps_its_cache_apart_and_repeats_exactly(owl, dataset, tmp_path):
+    cfg = config(owl, MODEL__FROZEN_INT8=True, MODEL__DEVICE="cpu")
+    if not uses_int8(cfg):
+        pytest.skip("needs an x86 processor")
+    first = find_seeds(cfg, dataset, tmp_path / "a")
+    find_seeds(config(owl), dataset, tmp_path / "b")
+    assert len(list((tmp_path / "cache" / "features").iterdir())) == 4  # two models, twice
+    cfg.MODEL.BACKBONE.CACHE_GB = 0.0
+    assert_same(first, find_seeds(cfg, dataset, tmp_path / "c"))

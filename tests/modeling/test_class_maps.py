@@ -8,7 +8,7 @@ import torch
 from casd.config import read_config
 from casd.data.dataset import TaggedImage
 from casd.data.seeds import Seeds
-from casd.labelling.fitting import fade_scenery, fit_class_maps
+from casd.labelling.fitting import Lesson, fade_scenery, fit_class_maps
 from casd.modeling.backbones.vit import Patches
 from casd.modeling.class_maps import Agreement, ClassMaps
 from casd.modeling.class_maps.objects import normalised_cut
@@ -46,7 +46,8 @@ def fitted():
     def sample_tokens(image, count, rng):
         return read(image).tokens[rng.integers(SIDE**2, size=count)]
 
-    fit_class_maps(model, images, read, sample_tokens, draws=60, seed=0)
+    lesson = Lesson(images, np.full(len(images), 1 / len(images)), steps=60, rng=rng)
+    fit_class_maps(model, lesson, read, sample_tokens)
     return model
 
 

@@ -80,9 +80,9 @@ def seconds_per_patch(backbone: SplitBackbone) -> float:
     """With a photo on each core."""
     side = TIMED_SIDE * backbone.size_multiple
     photos = [[torch.zeros(3, side, side, dtype=torch.uint8)]] * min(torch.get_num_threads(), MAX_WORKERS)
-    backbone.frozen_maps(photos[0])  # warms up
+    backbone.host_maps(photos[0])  # warms up
     started = time.perf_counter()
-    list(spread(backbone.frozen_maps, photos))
+    list(spread(backbone.host_maps, photos))
     return (time.perf_counter() - started) / len(photos) / TIMED_SIDE**2
 
 
