@@ -53,3 +53,8 @@ def test_sound_classes(case):
 def test_doubtful_classes_get_their_reason_and_advice(case, reason, advice):
     given = verdict(**case)
     assert not given["sound"] and reason in given["reason"] and advice in given["advice"]
+
+
+def test_overlapping_seeds_are_no_fault_once_some_photos_are_drawn():
+    signals = verdict([LEFT, LEFT], [0, 1])["signals"]
+    assert verdict_of(signals | {"drawn": 5})["sound"]

@@ -41,10 +41,9 @@ def verdict_of(signals: Signals, limits: Limits = LIMITS) -> Verdict:
 def _doubt(signals: Signals, limits: Limits) -> tuple[str, str] | None:
     if signals["photos"] < FEWEST_PHOTOS:
         return f"Fewer than {FEWEST_PHOTOS} photos have its tag, too few to judge by.", "Add photos of it."
-    # Boxes that fill the photo or overlap are what was wanted, if the user has drawn all of them.
-    is_guessed = signals["drawn"] < signals["photos"]
+    # Once the user has drawn some, boxes that fill the photo or overlap are no sign of failure.
     is_filling = signals["fill"] > limits.most_fill and not signals["drawn"]
-    is_tangled = signals["tangle"] > limits.most_tangle and is_guessed
+    is_tangled = signals["tangle"] > limits.most_tangle and not signals["drawn"]
     if not (is_filling or is_tangled or signals["agreement"] < limits.least_agreement):
         return None
 
@@ -66,6 +65,7 @@ def _doubt(signals: Signals, limits: Limits) -> tuple[str, str] | None:
     reason = "The detector does not find the boxes that it was trained on, so they may have little in common."
     if 0 < signals["size"] < TINY:
         return reason, "It is tiny: cut the photos into tiles, train on those, and predict with --tiles."
+    is_guessed = signals["drawn"] < signals["photos"]
     return reason, f"Check its tags, then {DRAW}." if is_guessed else "Check its boxes, and add photos of it."
 
 
