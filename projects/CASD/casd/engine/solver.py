@@ -133,7 +133,7 @@ def _decay(solver: CfgNode) -> ParamScheduler:
 
 
 def fit_schedule(solver: CfgNode, num_images: int) -> None:
-    """Scale the schedule by the square root of the data's size, so that small sets get more epochs."""
+    """Steps grow as the square root of the data's size, and in proportion up to FULL_EPOCHS_UP_TO."""
     reference = solver.REFERENCE_IMAGES
     with_full_epochs = max(reference, min(num_images, solver.FULL_EPOCHS_UP_TO))
     steps = solver.MAX_ITER * math.sqrt(num_images * with_full_epochs) / reference
