@@ -1,15 +1,11 @@
 #!/usr/bin/env python
 """Train or evaluate a detector, with Detectron2's usual flags."""
-# ruff: noqa: E402
 
 from argparse import Namespace
 
-from casd.allocator import keep_freed_memory
-
-keep_freed_memory()  # before any library makes a tensor
-
 from detectron2.engine import default_argument_parser
 
+from casd.allocator import keep_freed_memory
 from casd.config import read_config
 from casd.engine.distributed import Cluster
 from casd.engine.scoring import configured_splits, evaluate_weights
@@ -28,6 +24,7 @@ def main(args: Namespace) -> None:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     parser = default_argument_parser()
     parser.set_defaults(dist_url="auto")  # a free port, so that two runs can share a machine
     with exiting_on_failure():

@@ -159,7 +159,7 @@ def add_casd_config(cfg: CfgNode) -> None:
     # "SGD", "AdamW" or "Muon".
     cfg.SOLVER.OPTIMIZER = "SGD"
     cfg.SOLVER.REFINE_LR_FACTOR = 1.0
-    # Images in one forward pass on a GPU; a larger batch accumulates gradients. The CPU has its own number.
+    # Images in one forward pass; a larger batch accumulates gradients. On a CPU, DenseDetector has its own.
     cfg.SOLVER.IMS_PER_PASS = 1
     # The size of data set that the schedule was written for. `casd train` scales the schedule from it.
     cfg.SOLVER.REFERENCE_IMAGES = 5011

@@ -1,7 +1,8 @@
 """Training passes side by side on a CPU. A small model's operations gain little from a second thread."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -22,6 +23,15 @@ class PassThreads:
         self.cores = torch.get_num_threads()
         workers = min(passes, self.cores)
         self.pool = ThreadPoolExecutor(workers, initializer=_use_cores, initargs=(self.cores // workers,))
+
+    @contextmanager
+    def in_charge(self) -> Iterator[None]:
+        """Keep the caller to one thread: after any operation, its helpers would spin on the passes' cores."""
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(self.cores)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(self.pool.map(function, items))

@@ -13,6 +13,7 @@ from detectron2.utils import comm
 from torch import Tensor
 
 from casd import compat
+from casd.allocator import StepHeap
 from casd.data.records import Record
 from casd.engine import checkpoints, watchdog
 from casd.engine.monitor import Monitor
@@ -41,7 +42,8 @@ class Trainer:
         self.checkpoint_period, self.picture_period = cfg.SOLVER.CHECKPOINT_PERIOD, cfg.VIS_PERIOD
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
         on_gpu = model.device.type == "cuda"
-        self.images_per_pass = cfg.SOLVER.IMS_PER_PASS if on_gpu else model.images_per_thread or 1
+        self.images_per_pass = (not on_gpu and model.images_per_thread) or cfg.SOLVER.IMS_PER_PASS
+        self.heap = StepHeap()
         self.threads = None
         if model.images_per_thread and not on_gpu and self.distributed is model:
             self.threads = PassThreads(model, math.ceil(cfg.SOLVER.IMS_PER_BATCH / self.images_per_pass))
@@ -57,13 +59,16 @@ class Trainer:
 
     def step(self, step: int, records: Sequence[Record]) -> list[Pass]:
         """One update, from this process's share of the batch."""
+        if self.model.device.type == "cpu":
+            self.heap.before_step()
         for group in self.optimizer.param_groups:
             group["lr"] = self.rate_at(step) * group["lr_factor"]
         self.optimizer.zero_grad()
         parts = chunks(records, self.images_per_pass)
-        losses = self.threads.backward(parts) if self.threads else self._backward(parts)
-        self.clip_gradients()
-        self.optimizer.step()
+        with self.threads.in_charge() if self.threads else nullcontext():
+            losses = self.threads.backward(parts) if self.threads else self._backward(parts)
+            self.clip_gradients()
+            self.optimizer.step()
         return list(zip(parts, losses, strict=True))
 
     def _backward(self, parts: Sequence[Sequence[Record]]) -> list[dict[str, Tensor]]:
@@ -104,6 +109,8 @@ class Trainer:
                 last = step + 1 == cfg.SOLVER.MAX_ITER
                 saving = last or stopping or _is_due(step, self.checkpoint_period)
                 evaluating = _is_due(step, cfg.TEST.EVAL_PERIOD) and not (last or stopping)
+                if saving or evaluating:
+                    self.heap.release()
                 if evaluating:
                     with watchdog.watching(False):
                         evaluate()
