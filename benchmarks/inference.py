@@ -8,10 +8,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.bench import Bench, quietly
-from benchmarks.measure import operations, peak_memory, report, seconds
+from benchmarks.measure import matrix_rate, operations, peak_memory, report, seconds
 from casd import cli
 from casd.data.dataset import TaggedImage
 from casd.data.mapper import MultiViewMapper
@@ -52,6 +54,29 @@ def predict_photos(bench: Bench) -> None:
     for patches in dense.MIN_PATCHES, dense.MAX_PATCHES:
         print(f"  {patches} patches")
         _time_predicting(bench, _saved_run(bench, "photos", MODEL__DENSE__MIN_PATCHES=patches), images)
+
+
+def onnx_file(bench: Bench) -> None:
+    """The exported photos.yaml in onnxruntime on the CPU, at both views, from decoded pixels. Per photo."""
+    dense, images = bench.config("photos").MODEL.DENSE, bench.images(bench.count(12, 12))
+    for patches in dense.MIN_PATCHES, dense.MAX_PATCHES:
+        _time_onnx(bench, patches, images)
+
+
+def _time_onnx(bench: Bench, patches: int, images: Sequence[TaggedImage]) -> None:
+    plain = {"MODEL__DEVICE": "cpu", "MODEL__PRECISION": "float32", "MODEL__FROZEN_INT8": False}
+    settings = plain | {"MODEL__DENSE__MIN_PATCHES": patches}
+    model, path = bench.model(bench.config("photos", **settings)).eval(), bench.folder / f"{patches}.onnx"
+    with sdpa_kernel(SDPBackend.MATH):  # whose products are counted
+        counted = operations(lambda: model(list(map(model.test_record, images)))) / len(images)
+    rate = matrix_rate(model.device, torch.float32, bench.count(3072, 3072, quick=256))
+    quietly(partial(cli.main, ["export", str(_saved_run(bench, "photos", **settings)), "--out", str(path)]))()
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    photos = [{"image": np.array(photo_of(image))} for image in images]
+    ours = seconds(lambda: [session.run(None, photo) for photo in photos], repeats=3) / len(images)
+    report(
+        f"{patches} patches", ours, f"floor {1000 * counted / rate:.1f} ms", f"{ours * rate / counted:.2f}x"
+    )
 
 
 def _time_predicting(bench: Bench, run: Path, images: Sequence[TaggedImage]) -> float:

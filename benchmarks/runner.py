@@ -21,6 +21,7 @@ CASES = {
     "cache": "inference:cache",
     "predict": "inference:predict",
     "predict_photos": "inference:predict_photos",
+    "onnx": "inference:onnx_file",
     "proposals": "inference:proposals",
     "start": "inference:start",
     "scoring": "scoring:scoring",
@@ -39,7 +40,7 @@ def main() -> None:
     parser.add_argument("--cases", default=",".join(CASES), metavar="A,B", help=f"of: {', '.join(CASES)}")
     parser.add_argument("--photos", type=Path, metavar="DIR", help="default: generated scenes of 500 x 375")
     parser.add_argument("--quick", action="store_true", help="shrink everything: checks that the cases run")
-    parser.add_argument("--timeout", type=float, default=1800, metavar="SECONDS", help="for each case")
+    parser.add_argument("--timeout", type=float, default=7200, metavar="SECONDS", help="for each case")
     parser.add_argument("settings", nargs="*", metavar="KEY VALUE", help="changes to every config")
     args = parser.parse_intermixed_args()
     names = args.cases.split(",")

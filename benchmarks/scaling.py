@@ -24,7 +24,7 @@ def no_cache(bench: Bench) -> None:
 
 def more_photos(bench: Bench) -> None:
     """Ten times the photos that the cache holds. The other limits shrink with the cache."""
-    base = bench.count(100, 500, quick=4)
+    base = bench.count(500, 500, quick=4)
     changes = {
         "MODEL__BACKBONE__CACHE_GB": base * PHOTO_GB,
         "LABELLER__CANDIDATES__MAX_IMAGES": round(1.2 * base),

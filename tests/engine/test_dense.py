@@ -164,6 +164,7 @@ def test_a_second_core_changes_no_weight(scenes, tmp_path, precision):
     for cores in 1, 2:
         with operator_threads(cores):
             run(scenes, tmp_path / str(cores), "photos", SOLVER__IMS_PER_BATCH=8, MODEL__PRECISION=precision)
+            assert torch.get_num_threads() == cores
     assert_same_weights(tmp_path / "1", tmp_path / "2")
 
 

@@ -8,7 +8,7 @@ from detectron2.modeling import build_model
 
 from casd.cache import feature_entries
 from casd.data.catalog import load_dataset
-from casd.data.loader import VISIT_STEPS, batch_indices, draws_per_visit, replayed_indices
+from casd.data.loader import VISIT_STEPS, batch_indices, draws_per_visit
 from casd.engine.forecast import cost_of
 from casd.engine.preparation import build_mapper
 from casd.modeling.backbones.vit import FrozenTransformer
@@ -19,12 +19,12 @@ from tests.tiny import tiny_config
 BATCH = 2
 
 
-def test_one_play_is_the_plain_order():
-    assert all(replayed_indices(3, step, 4, 50, 1) == batch_indices(3, step, 4, 50) for step in range(40))
+def test_one_play_draws_each_photo_once_an_epoch():
+    assert sorted(index for step in range(25) for index in batch_indices(3, step, 2, 50)) == list(range(50))
 
 
 def test_a_photo_is_replayed_soon_in_its_own_slot_and_in_other_company():
-    batches = [replayed_indices(0, step, 4, 8 * VISIT_STEPS, 3) for step in range(6 * VISIT_STEPS)]
+    batches = [batch_indices(0, step, 4, 8 * VISIT_STEPS, 3) for step in range(6 * VISIT_STEPS)]
     assert Counter(index for batch in batches for index in batch) == dict.fromkeys(range(8 * VISIT_STEPS), 3)
     assert len(set(map(tuple, batches))) == len(batches)
     for index in range(8 * VISIT_STEPS):

@@ -36,10 +36,6 @@ def tags_as_annotations(image: TaggedImage) -> Record:
     return {"annotations": [{"category_id": tag} for tag in image.tags]}
 
 
-def batch_indices(seed: int, step: int, batch_size: int, num_images: int) -> list[int]:
-    return [_index_at(seed, step * batch_size + slot, num_images) for slot in range(batch_size)]
-
-
 def _index_at(seed: int, position: int, num_images: int) -> int:
     epoch, offset = divmod(position, num_images)
     return int(_epoch_order(seed, epoch, num_images)[offset])
@@ -63,8 +59,8 @@ def photos_at_hand(cfg: CfgNode) -> int:
     return (VISIT_STEPS + 2) * cfg.SOLVER.IMS_PER_BATCH // comm.get_world_size()
 
 
-def replayed_indices(seed: int, step: int, batch_size: int, num_images: int, plays: int) -> list[int]:
-    """`batch_indices`, with every VISIT_STEPS of them played `plays` times before the next.
+def batch_indices(seed: int, step: int, batch_size: int, num_images: int, plays: int = 1) -> list[int]:
+    """A step's photos, from shuffled epochs. Every VISIT_STEPS are played `plays` times before the next.
 
     A replay makes other batches of the same photos. Each keeps its slot, and so its process.
     """
@@ -90,7 +86,7 @@ def training_batches(
         def record(index: int) -> Record:
             return make_record(epoch[index], np.random.default_rng([seed, step, index, 1]), step / steps.stop)
 
-        indices = replayed_indices(seed, step, batch_size, len(epoch), plays)
+        indices = batch_indices(seed, step, batch_size, len(epoch), plays)
         share = indices[comm.get_rank() :: comm.get_world_size()]
         return list(spread(record, share) if across_cores else map(record, share))
 

@@ -48,16 +48,15 @@ class FrozenTransformer(nn.Module):
 
     def forward(self, images: Tensor) -> FrozenMaps:
         vit, last, first_patch = self.vit, self.vit.blocks[-1], self.vit.num_prefix_tokens
-        for block in vit.blocks:
-            # PyTorch's fused attention is nearly three times slower than two products in bf16 on a CPU.
-            block.attn.fused_attn = images.is_cuda or images.dtype != torch.bfloat16
-        tokens = vit.blocks[:-1](vit.norm_pre(vit._pos_embed(vit.patch_embed(images))))
+        tokens = vit.norm_pre(vit._pos_embed(vit.patch_embed(images)))
+        for block in vit.blocks[:-1]:
+            tokens = run_block(block, tokens)
         queries, keys, _ = last.attn.qkv(last.norm1(tokens)).unflatten(-1, (3, -1, self.head_width)).unbind(2)
         keys = keys[:, first_patch:]
         logits = (keys.float() * queries[:, :1]).sum(-1) * self.head_width**-0.5
         saliency = logits.log_softmax(1).mean(2, keepdim=True).exp() * keys.shape[1]
         maps = {
-            "features": torch.cat([vit.norm(last(tokens))[:, first_patch:], keys.flatten(2)], 2),
+            "features": torch.cat([vit.norm(run_block(last, tokens))[:, first_patch:], keys.flatten(2)], 2),
             "queries": queries[:, first_patch:, self.instance_head].contiguous(),
             "saliency": saliency.to(keys.dtype),
         }
@@ -70,6 +69,19 @@ class FrozenTransformer(nn.Module):
         head_keys = keys.split(self.head_width, 1)[self.instance_head]
         grid = features.shape[1], features.shape[2]
         return Patches(grid, tokens, keys, _rows(saliency), _rows(queries), head_keys)
+
+
+def run_block(block: Any, tokens: Tensor) -> Tensor:
+    """A timm block. In bf16 on a CPU, fused attention is slow, and one head at a time fits the cache."""
+    if tokens.is_cuda or tokens.dtype != torch.bfloat16:
+        return block(tokens)
+    attention = block.attn
+    parts = attention.qkv(block.norm1(tokens)).unflatten(-1, (3, -1, attention.head_dim))
+    queries, keys, values = parts.permute(2, 3, 0, 1, 4).contiguous()
+    heads = zip(attention.q_norm(queries) * attention.scale, attention.k_norm(keys), values, strict=True)
+    attended = torch.cat([(q @ k.mT).softmax(-1) @ v for q, k, v in heads], -1)
+    tokens = tokens + block.ls1(attention.proj(attention.norm(attended)))
+    return tokens + block.ls2(block.mlp(block.norm2(tokens)))
 
 
 def token_rows(view: ViewInput) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from casd.data.sample import FrozenMaps
 from casd.modeling.backbones.base import SplitBackbone
-from casd.modeling.backbones.vit import create_transformer
+from casd.modeling.backbones.vit import create_transformer, run_block
 
 
 class FrozenLayers(nn.Module):
@@ -32,24 +32,13 @@ class FrozenLayers(nn.Module):
         patches = vit.patch_embed(images)
         tokens, kept = vit.norm_pre(vit._pos_embed(patches)), []
         for depth, block in enumerate(vit.blocks, 1):
-            tokens = tokens + block.ls1(_attend(block.attn, block.norm1(tokens)))
-            tokens = tokens + block.ls2(block.mlp(block.norm2(tokens)))
+            tokens = run_block(block, tokens)
             if depth == len(vit.blocks):
                 kept.append(vit.norm(tokens))
             elif depth in self.depths:
                 kept.append(F.layer_norm(tokens, tokens.shape[-1:]))
         rows = torch.cat(kept, 2)[:, vit.num_prefix_tokens :]
         return {"features": rows.unflatten(1, patches.shape[1:3]).permute(0, 3, 1, 2), "pixels": images}
-
-
-def _attend(attention: Any, tokens: Tensor) -> Tensor:
-    if tokens.is_cuda or tokens.dtype != torch.bfloat16:
-        return attention(tokens)
-    # In bf16 on a CPU, fused attention is slow, and one head at a time keeps the weights in the cache.
-    parts = attention.qkv(tokens).unflatten(-1, (3, -1, attention.head_dim)).permute(2, 3, 0, 1, 4)
-    queries, keys, values = parts.contiguous()
-    heads = zip(attention.q_norm(queries) * attention.scale, attention.k_norm(keys), values, strict=True)
-    return attention.proj(torch.cat([(q @ k.mT).softmax(-1) @ v for q, k, v in heads], -1))
 
 
 class ViTLayersBackbone(SplitBackbone):
