@@ -146,7 +146,8 @@ def test_a_cut_down_recipe_has_its_methods_losses_and_the_common_budget(method):
     losses = "MODEL.MIL.", "MODEL.REFINE.", "MODEL.ROI_HEADS.", "MODEL.ROI_BOX_HEAD.INIT_STD"
     budget = "MODEL.BACKBONE.", "PROPOSALS.", "DATASETS.", "INPUT.", "TEST.", "SOLVER."
     assert resolved(f"{method}_vgg16_frozen", *losses) == resolved(f"{method}_vgg16", *losses)
-    assert resolved(f"{method}_vgg16_frozen", *budget) == resolved("oicr_vgg16_frozen", *budget)
+    rate = {"SOLVER.BASE_LR": 0.0005 if method == "wsddn" else 0.004}  # its image loss weighs 20 times more
+    assert resolved(f"{method}_vgg16_frozen", *budget) == resolved("oicr_vgg16_frozen", *budget) | rate
 
 
 def test_the_hinge_loss_leaves_the_first_picks_to_wsddns_scores():

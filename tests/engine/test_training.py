@@ -13,9 +13,11 @@ from casd.data.catalog import load_dataset
 from casd.engine import checkpoints, seeding
 from casd.engine.trainer import Trainer
 from casd.errors import Failure, InputError, Stopped
+from casd.modeling.meta_arch import WeaklySupervisedDetector
 from casd.proposals.files import write_proposals
 from tests.devices import on_each_device
 from tests.engine.runs import assert_same_weights, detections, losses, metrics, run, weights
+from tests.modeling.models import NO_DROPOUT
 
 
 def before_step(monkeypatch, when, action):
@@ -179,3 +181,15 @@ def test_one_class_trains_given_negatives(scenes, tmp_path):
     folder = run(table, tmp_path / "run")
     assert checkpoints.read(folder)["classes"] == ["cat"]
     assert 0.01 < losses(folder)[0]["loss_mil"] < 1
+
+
+def test_several_photos_in_a_cpu_pass_learn_the_same(scenes, tmp_path, monkeypatch):
+    sizes, forward = set(), WeaklySupervisedDetector.losses
+    settings = NO_DROPOUT | {"SOLVER__OPTIMIZER": "SGD", "SOLVER__IMS_PER_BATCH": 4}
+    run(scenes, tmp_path / "one", **settings)
+    monkeypatch.setattr(
+        WeaklySupervisedDetector, "losses", lambda model, part: sizes.add(len(part)) or forward(model, part)
+    )
+    run(scenes, tmp_path / "four", SOLVER__IMS_PER_CPU_PASS=4, **settings)
+    assert sizes == {4}
+    assert_same_weights(tmp_path / "one", tmp_path / "four", tolerance=1e-5)

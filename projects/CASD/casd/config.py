@@ -159,8 +159,11 @@ def add_casd_config(cfg: CfgNode) -> None:
     # "SGD", "AdamW" or "Muon".
     cfg.SOLVER.OPTIMIZER = "SGD"
     cfg.SOLVER.REFINE_LR_FACTOR = 1.0
-    # Images in one forward pass; a larger batch accumulates gradients. On a CPU, DenseDetector has its own.
+    # Images in one forward pass on a GPU; a larger batch accumulates gradients.
     cfg.SOLVER.IMS_PER_PASS = 1
+    # And on a CPU, where DenseDetector has its own number. More are faster, but then the dropout masks depend
+    # on the number of processes.
+    cfg.SOLVER.IMS_PER_CPU_PASS = 1
     # The size of data set that the schedule was written for. `casd train` scales the schedule from it.
     cfg.SOLVER.REFERENCE_IMAGES = 5011
     # Up to this many images, a larger set keeps the number of epochs. Beyond, steps grow as the square root.

@@ -17,9 +17,9 @@ TEST:
   AUG:
     ENABLED: false
 SOLVER:
-  IMS_PER_PASS: 2
-  BASE_LR: 0.0005
-  REFINE_LR_FACTOR: 6.0
+  IMS_PER_CPU_PASS: 2
+  BASE_LR: 0.004  # the image loss weighs 0.05, and has few steps
+  REFINE_LR_FACTOR: 3.0
   WARMUP_ITERS: 50
   STEPS: [1900]
   MAX_ITER: 2250

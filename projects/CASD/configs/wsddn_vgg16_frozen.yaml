@@ -10,3 +10,5 @@ MODEL:
   REFINE:
     MINERS: []
     WEIGHTS: []
+SOLVER:
+  BASE_LR: 0.0005

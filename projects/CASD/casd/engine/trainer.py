@@ -42,7 +42,8 @@ class Trainer:
         self.checkpoint_period, self.picture_period = cfg.SOLVER.CHECKPOINT_PERIOD, cfg.VIS_PERIOD
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
         on_gpu = model.device.type == "cuda"
-        self.images_per_pass = (not on_gpu and model.images_per_thread) or cfg.SOLVER.IMS_PER_PASS
+        per_cpu_pass = model.images_per_thread or cfg.SOLVER.IMS_PER_CPU_PASS
+        self.images_per_pass = cfg.SOLVER.IMS_PER_PASS if on_gpu else per_cpu_pass
         self.heap = StepHeap()
         self.threads = None
         if model.images_per_thread and not on_gpu and self.distributed is model:
