@@ -19,6 +19,7 @@ from casd.engine import checkpoints, settings
 from casd.engine.solver import fit_schedule
 from casd.errors import InputError
 from casd.modeling.boxes import pairwise_iou
+from casd.modeling.dense import DenseDetector
 from casd.parallel import operator_threads
 from tests.blocks import SIDE
 from tests.commands.calls import casd_command, read_detections, read_results, visible_files
@@ -65,6 +66,21 @@ def test_the_commands_use_it(trained, blocks, tmp_path):
     assert casd_command("label", trained, blocks[1], "--format", "coco", "--out", tmp_path / "boxes") == 0
     labelled, truth = load_dataset(str(tmp_path / "boxes")), load_dataset(str(blocks[1]))
     assert [image.tags for image in labelled.images] == [image.tags for image in truth.images]
+
+
+@on_each_device
+def test_photos_of_mixed_shapes_in_one_pass_get_what_they_would_alone(trained, blocks, device, monkeypatch):
+    photos = [
+        Image.open(blocks[1].with_name(f"00{n}.png")).resize((SIDE + 50 * (n % 2), SIDE)) for n in range(5)
+    ]
+    detector = casd.load(trained, device)
+    monkeypatch.setattr(DenseDetector, "images_per_test_pass", len(photos))
+    for together, alone in zip(detector(photos), map(detector, photos), strict=True):
+        assert together.image_size == alone.image_size
+        torch.testing.assert_close(together.scores[:3], alone.scores[:3], rtol=0.01, atol=0)
+        torch.testing.assert_close(
+            together.pred_boxes.tensor[0], alone.pred_boxes.tensor[0], rtol=0, atol=0.1
+        )
 
 
 def test_the_view_that_the_seeds_chose_is_kept_unless_a_size_is_given(blocks, tmp_path):

@@ -86,6 +86,11 @@ class Sample:
         assert self.proposals is not None
         return self.proposals.after(self.seeds.boxes[self.seeds.sure])
 
+    @property
+    def only_classes(self) -> tuple[int, ...] | None:
+        """The classes to find, or None for any."""
+        return self.image.tags if self.only_tagged else None
+
     def place(self, boxes: np.ndarray) -> np.ndarray:
         """(V, n, 4): the same boxes, in the same order, in each view's pixels."""
         photo = self.image.width, self.image.height

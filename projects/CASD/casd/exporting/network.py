@@ -23,8 +23,9 @@ class _Network(nn.Module):
     def forward(self, view: Tensor, extent: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         backbone, postprocessor = self.detector.backbone, self.detector.postprocessor
         maps = backbone.prefix((view.float() - backbone.mean) / backbone.std)
-        fractions, scores = self.detector.scored_boxes({name: batch[0] for name, batch in maps.items()})
-        rank, fractions, labels, scores = postprocessor.candidates(fractions[:, None], scores)
+        fractions, scores = self.detector.scored_boxes(maps)
+        candidates = postprocessor.candidates(fractions[:, :, None], scores)
+        rank, fractions, labels, scores = (batch[0] for batch in candidates)
         # Each class has a place of its own, so that one NMS serves all.
         kept = nms(fractions + 2 * labels[:, None], rank, postprocessor.nms_iou)
         kept = kept[rank[kept] > 0][: postprocessor.max_detections]

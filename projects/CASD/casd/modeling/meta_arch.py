@@ -199,8 +199,7 @@ class WeaklySupervisedDetector(Detector):
     def _finish(self, sample: Sample, boxes: Tensor, scores: Tensor) -> Instances:
         """From one photo's padded boxes (N, 1 or C, 4) and scores (N, C) to its detections."""
         rows = len(sample.regions.boxes)
-        boxes, scores = boxes[:rows], scores[:rows]
-        tags = sample.image.tags if sample.only_tagged else None
+        boxes, scores, tags = boxes[:rows], scores[:rows], sample.only_classes
         if self.class_maps and self.agreement.strength:
             view = sample.views[0]
             likely = self.agreement.likely_classes(scores) if tags is None else tags
@@ -208,7 +207,8 @@ class WeaklySupervisedDetector(Detector):
                 patches_of(self.backbone, view), likely, sample.image, view.flipped
             )
             boxes, scores = self.agreement(boxes, scores, likely, objects)
-        return as_instances(self.postprocessor(boxes, scores, tags), sample.image)
+        (found,) = self.postprocessor(boxes[None], scores[None], [tags])
+        return as_instances(found, sample.image)
 
     def _embed(self, pooled: Tensor, dropout: bool = True) -> Tensor:
         head = self.backbone.box_head.train(self.training and dropout)

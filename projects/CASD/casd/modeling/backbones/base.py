@@ -118,10 +118,10 @@ class SplitBackbone(Backbone):
         """The prefix's output for each uint8 image (3, h, w). Frozen maps pass through."""
         self.require_weights()
         outputs = {i: self.send(one) for i, one in enumerate(inputs) if isinstance(one, dict)}
-        pixels = [(i, send(one, self.device)) for i, one in enumerate(inputs) if isinstance(one, Tensor)]
+        pixels = [(i, one) for i, one in enumerate(inputs) if isinstance(one, Tensor)]
         for group in same_shapes([image for _, image in pixels]):
             indices, images = zip(*(pixels[k] for k in group), strict=True)
-            normalised = (stack_maps(images) - self.mean) / self.std
+            normalised = (send(stack_maps(images), self.device) - self.mean) / self.std
             maps = self.prefix(normalised.to(self.dtype))
             named = maps if isinstance(maps, dict) else {"features": maps}
             for row, index in enumerate(indices):
@@ -143,7 +143,7 @@ class SplitBackbone(Backbone):
 
     def images_per_pass(self, views: Sequence[View]) -> int:
         """As many images as keep a GPU busy. A CPU gains nothing from more than one."""
-        pixels = max((view.short_side * view.max_side for view in views), default=GPU_BATCH_PIXELS)
+        pixels = max((view.most_pixels for view in views), default=GPU_BATCH_PIXELS)
         return max(1, int(GPU_BATCH_PIXELS / pixels)) if self.device.type == "cuda" else 1
 
     def descriptors(self, features: Tensor) -> list[Tensor]:
@@ -202,7 +202,7 @@ def same_shapes(tensors: Sequence[Tensor]) -> list[list[int]]:
     """Indices in groups that can be stacked. Padding would make a result depend on the rest of its batch."""
     groups = defaultdict(list)
     for index, tensor in enumerate(tensors):
-        groups[tensor.shape, tensor.dtype].append(index)
+        groups[tensor.shape, tensor.dtype, tensor.device].append(index)
     return list(groups.values())
 
 

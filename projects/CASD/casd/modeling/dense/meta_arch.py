@@ -17,6 +17,7 @@ from casd.data.sample import FrozenMaps, Sample, send
 from casd.data.views import AreaView, View, main_view
 from casd.errors import InputError
 from casd.modeling.backbones import SplitBackbone, build_split_backbone
+from casd.modeling.backbones.base import same_shapes, stack_maps
 from casd.modeling.dense.backbone import ViTLayersBackbone
 from casd.modeling.dense.neck import Maps, Neck
 from casd.modeling.dense.proposals import CellHead, Cells, cell_losses
@@ -116,14 +117,16 @@ class DenseDetector(Detector):
             raise InputError("Training needs each photo's tags and seeds: load them with `build_mapper`.")
         samples = self._frozen(list(map(self.read_record, records)))
         with autocast(self.device, self.backbone.dtype, cached=False):
-            return self.losses(samples) if self.training else [{"instances": self._find(s)} for s in samples]
+            if self.training:
+                return self.losses(samples)
+            return [{"instances": found} for found in self.inference(samples)]
 
     def losses(self, samples: Sequence[Sample]) -> dict[str, Tensor]:
         # Passes run on several threads at once, so none may draw from PyTorch's shared generator.
         rng = np.random.default_rng([sample.noise_seed for sample in samples])
         views = [sample.views[0] for sample in samples]
-        tokens = [self._drop_channels(_channels_last(view.frozen()), rng) for view in views]
-        maps = self.neck(tokens, [_channels_last(view.frozen("pixels")) for view in views])
+        tokens = [self._drop_channels(_channels_last(view.frozen()[None]), rng) for view in views]
+        maps = self.neck(tokens, [_channels_last(view.frozen("pixels")[None]) for view in views])
         cells = self.proposal_generator(maps)
         targets = build_targets(samples, self.patch, cells.logits.shape[2], self.seed_trust, self.device)
         given = [self._given(sample) for sample in samples]
@@ -138,8 +141,22 @@ class DenseDetector(Detector):
             "loss_region_box": 2 * region_box,
         }
 
+    @torch.no_grad()
+    def inference(self, samples: Sequence[Sample]) -> list[Instances]:
+        """Photos of one shape go through together, unless they bring proposals, whose number varies."""
+        groups = same_shapes([sample.views[0].frozen() for sample in samples])
+        if any(sample.proposals is not None for sample in samples):
+            groups = [[row] for row in range(len(samples))]
+        found: dict[int, Instances] = {}
+        for group in groups:
+            found.update(zip(group, self._find([samples[row] for row in group]), strict=True))
+        return [found[row] for row in range(len(samples))]
+
     def scored_boxes(self, frozen: FrozenMaps, given: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """One photo's boxes (R, 4), as fractions of its sides, and their scores (R, K). Tensors only."""
+        """A batch's boxes (B, R, 4), as fractions of the sides, and their scores (B, R, K). Tensors only.
+
+        `given` (R, 4) are the proposals of a batch's only photo.
+        """
         maps, cells = self._first_stage(frozen)
         if given is None:
             rows = cells.best(self.test_proposals)
@@ -148,13 +165,13 @@ class DenseDetector(Detector):
             self._second_stage(maps, part, take_rows(cells.logits, cells.under(part)))
             for part in given[None].split(GIVEN_PER_PASS, 1)
         ]
-        return torch.cat([boxes for boxes, _ in parts]), torch.cat([scores for _, scores in parts])
+        return torch.cat([boxes for boxes, _ in parts], 1), torch.cat([scores for _, scores in parts], 1)
 
     @torch.no_grad()
     def explain(self, image: TaggedImage, label: int) -> dict[str, np.ndarray]:
-        (sample,) = self._frozen([self.read_record({"photo": image})])
+        samples = self._frozen([self.read_record({"photo": image})])
         with autocast(self.device, self.backbone.dtype):
-            _, cells = self._first_stage(_maps_of(sample))
+            _, cells = self._first_stage(_maps_of(samples))
         return {"Class score": cells.logits[0, :, label].sigmoid().view(cells.grid).cpu().numpy()}
 
     def _frozen(self, samples: Sequence[Sample]) -> list[Sample]:
@@ -162,7 +179,7 @@ class DenseDetector(Detector):
         return [replace(s, views=[s.views[0]._replace(data=m)]) for s, m in zip(samples, maps, strict=True)]
 
     def _drop_channels(self, tokens: Tensor, rng: np.random.Generator) -> Tensor:
-        is_kept = torch.from_numpy(rng.random(tokens.shape[2]) >= self.dropout)
+        is_kept = torch.from_numpy(rng.random(tokens.shape[3]) >= self.dropout)
         return tokens * send((is_kept / (1 - self.dropout)).to(tokens.dtype), self.device)
 
     def _given(self, sample: Sample) -> Tensor | None:
@@ -180,21 +197,23 @@ class DenseDetector(Detector):
         second_logits, boxes = self.roi_heads(maps, moved)
         scores = (cell_logits.sigmoid() * first_logits.sigmoid() * second_logits.sigmoid()) ** (1 / 3)
         _, height, width, _ = maps.coarse.shape
-        x, y = boxes[0].unflatten(1, (2, 2)).unbind(2)
-        return torch.stack([x / width, y / height], 2).flatten(1).clamp(0, 1), scores[0]
+        x, y = boxes.unflatten(2, (2, 2)).unbind(3)
+        return torch.stack([x / width, y / height], 3).flatten(2).clamp(0, 1), scores
 
-    @torch.no_grad()
-    def _find(self, sample: Sample) -> Instances:
-        image = sample.image
-        fractions, scores = (part.cpu() for part in self.scored_boxes(_maps_of(sample), self._given(sample)))
-        boxes = fractions * torch.tensor([image.width, image.height] * 2)
-        tags = image.tags if sample.only_tagged else None
-        return as_instances(self.postprocessor(boxes[:, None], scores, tags), image)
-
-
-def _maps_of(sample: Sample) -> FrozenMaps:
-    return {name: sample.views[0].frozen(name) for name in ("features", "pixels")}
+    def _find(self, samples: Sequence[Sample]) -> list[Instances]:
+        images = [sample.image for sample in samples]
+        extents = send(torch.tensor([[[image.width, image.height] * 2] for image in images]), self.device)
+        fractions, scores = self.scored_boxes(_maps_of(samples), self._given(samples[0]))
+        tags = [sample.only_classes for sample in samples]
+        return list(
+            map(as_instances, self.postprocessor((fractions * extents)[:, :, None], scores, tags), images)
+        )
 
 
-def _channels_last(one_map: Tensor) -> Tensor:
-    return one_map.permute(1, 2, 0)
+def _maps_of(samples: Sequence[Sample]) -> FrozenMaps:
+    views = [sample.views[0] for sample in samples]
+    return {name: stack_maps([view.frozen(name) for view in views]) for name in ("features", "pixels")}
+
+
+def _channels_last(batch: Tensor) -> Tensor:
+    return batch.permute(0, 2, 3, 1)

@@ -58,8 +58,8 @@ class Neck(nn.Module):
         self.sharpen = nn.Conv2d(fine_channels, fine_channels, 3, padding=1)
 
     def forward(self, tokens: Sequence[Tensor], pixels: Sequence[Tensor]) -> Maps:
-        """Each photo's frozen tokens (H, W, D), and its normalised pixels (h, w, 3)."""
-        near = _stack([self.project(one) for one in tokens]).relu()
+        """Batches, which may differ in size, of frozen tokens (b, H, W, D) and of pixels (b, h, w, 3)."""
+        near = _join([self.project(batch) for batch in tokens]).relu()
         near = near + self.near(near).relu()
         far = F.avg_pool2d(near, 3, stride=2, padding=1)
         far = far + self.pooled(far).relu()
@@ -69,13 +69,13 @@ class Neck(nn.Module):
 
         quarters = self.split_patch(coarse).unflatten(3, (2, 2, -1)).transpose(2, 3)
         fine = quarters.flatten(1, 2).flatten(2, 3).permute(0, 3, 1, 2)
-        fine = (fine + self.stem(_stack(pixels))).relu()
+        fine = (fine + self.stem(_join(pixels))).relu()
         return Maps(coarse, (fine + self.sharpen(fine)).relu().permute(0, 2, 3, 1))
 
 
-def _stack(maps: Sequence[Tensor]) -> Tensor:
-    """(h, w, D) maps as one channels-last batch, padded with zeros at the right and the bottom."""
-    if len(maps) > 1:
-        height, width = (max(one.shape[axis] for one in maps) for axis in (0, 1))
-        maps = [F.pad(one, (0, 0, 0, width - one.shape[1], 0, height - one.shape[0])) for one in maps]
-    return torch.stack(list(maps)).permute(0, 3, 1, 2)
+def _join(batches: Sequence[Tensor]) -> Tensor:
+    """(b, h, w, D) batches as one that is channels-last, padded with zeros at the right and the bottom."""
+    if len(batches) > 1:
+        height, width = (max(one.shape[axis] for one in batches) for axis in (1, 2))
+        batches = [F.pad(one, (0, 0, 0, width - one.shape[2], 0, height - one.shape[1])) for one in batches]
+    return torch.cat(list(batches)).permute(0, 3, 1, 2)
