@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from functools import partial
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from casd.data.views import View, inference_views, main_view, photo_of
 from casd.engine.preparation import fill_caches
 from casd.engine.trainer import Trainer
 from casd.features import FeatureStore
-from casd.parallel import chunks, spread
+from casd.parallel import spread
 from casd.proposals.grouping import grouped_proposals
 from casd.proposals.selective_search import selective_search
 from casd.proposals.store import ProposalStore
@@ -156,7 +157,7 @@ def _bare_passes(
     uncached, images = FeatureStore(store.backbone, 0), images[: bench.count(20, 300)]
     batches = [
         [store.backbone.send(view.data) for image in batch for view in uncached.load(image, views)]
-        for batch in chunks(images, store.backbone.images_per_pass(views))
+        for batch in batched(images, store.backbone.images_per_pass(views), strict=False)
     ]
 
     def forward(pixels: list[torch.Tensor]) -> int:

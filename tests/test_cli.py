@@ -158,7 +158,13 @@ def test_bad_input_is_one_message_and_writes_nothing(tmp_path, capsys):
 def test_without_detectron2_it_says_how_to_get_it(monkeypatch, capsys):
     monkeypatch.setattr(cli, "find_spec", lambda name: None)
     assert casd_command("demo") == 1
-    assert "conda-forge" in capsys.readouterr().err
+    assert "make env" in capsys.readouterr().err
+
+
+def test_a_command_that_succeeds_shows_no_message_of_a_library(run, scenes, tmp_path):
+    command = ["-m", "casd.cli", "predict", run, next(scenes.parent.glob("*.jpg")), "--out", tmp_path / "out"]
+    errors = subprocess.run([sys.executable, *command], capture_output=True, check=True, text=True).stderr
+    assert [line for line in errors.splitlines() if line and not line.startswith("Detecting")] == []
 
 
 def test_check_prints_json_without_loading_torch(scenes):

@@ -3,8 +3,6 @@
 
 from argparse import Namespace
 
-from detectron2.engine import default_argument_parser
-
 from casd.allocator import keep_freed_memory
 from casd.config import read_config
 from casd.engine.distributed import Cluster
@@ -24,6 +22,8 @@ def main(args: Namespace) -> None:
 
 
 if __name__ == "__main__":
+    from detectron2.engine import default_argument_parser  # after casd, which filters its warning
+
     keep_freed_memory()
     parser = default_argument_parser()
     parser.set_defaults(dist_url="auto")  # a free port, so that two runs can share a machine

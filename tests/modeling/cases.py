@@ -36,7 +36,7 @@ def random_sample(count, tags, seed=0, views=VIEWS, share_done=0.5):
     pixels = [torch.from_numpy(rng.integers(0, 256, (3, h, w), np.uint8)) for w, h in sizes]
     return Sample(
         TaggedImage("photo.jpg", Path("photo.jpg"), WIDTH, HEIGHT, tags),
-        list(map(ViewInput, views, sizes, pixels)),
+        list(map(ViewInput, views, sizes, pixels, strict=True)),
         Proposals(random_boxes(count, rng), rng.random(count, np.float32)),
         noise_seed=seed,
         share_done=share_done,

@@ -66,7 +66,7 @@ def test_every_layout_in_any_order_gives_the_same_boxes(tmp_path, protocol):
     for path in tmp_path.iterdir():
         read = read_proposals(path, named(*(f"{stem}.jpg" for stem in stems)))
         assert [b.tolist() for b, _ in read] == [b.tolist() for b in boxes], path
-        assert path.stem == "position" or all(map(np.array_equal, (s for _, s in read), scores))
+        assert path.stem == "position" or all(map(np.array_equal, (s for _, s in read), scores, strict=True))
 
 
 def test_a_python_2_pickle_at_the_top_of_uint16(tmp_path):

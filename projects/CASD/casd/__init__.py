@@ -3,6 +3,7 @@
 Heavy imports wait until they are needed, so that `casd --help` and `casd check` answer at once.
 """
 
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,8 +13,11 @@ if TYPE_CHECKING:
 
     from casd.engine.predictor import Predictor
 
+# Importing Detectron2 compiles two losses with it, which are never called here.
+warnings.filterwarnings("ignore", "`torch.jit.script`", FutureWarning)
 
-def load(run: str | Path, device: "str | torch.device | None" = None, size: int | None = None) -> "Predictor":
+
+def load(run: str | Path, device: str | torch.device | None = None, size: int | None = None) -> Predictor:
     """The detector in a run folder or checkpoint file. Call it on a photo, or a list, to get `Instances`.
 
     Args:
@@ -25,7 +29,7 @@ def load(run: str | Path, device: "str | torch.device | None" = None, size: int 
     return Predictor.load(Path(run), device, size)
 
 
-def add_casd_config(cfg: "CfgNode") -> None:
+def add_casd_config(cfg: CfgNode) -> None:
     """Add this project's keys to a Detectron2 config, and register the parts that they name."""
     from casd import config
 

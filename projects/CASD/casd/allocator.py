@@ -1,5 +1,6 @@
 """Process-wide settings of memory. On a CPU, faulting freed memory in again costs up to half of a step."""
 
+import atexit
 import ctypes
 import gc
 import platform
@@ -60,6 +61,7 @@ def import_for_good(name: str) -> ModuleType:
         try:
             import_module(name)
             gc.freeze()
+            atexit.register(gc.unfreeze)  # or Triton reports them as leaks
         finally:
             gc.enable()
     return sys.modules[name]

@@ -39,7 +39,7 @@ def load_array(path: Path) -> np.ndarray | None:
     """The entry, memory-mapped, or None if it is missing or cut short."""
     try:
         return np.load(path, mmap_mode="c")
-    except (OSError, ValueError, EOFError):
+    except OSError, ValueError, EOFError:
         return None
 
 

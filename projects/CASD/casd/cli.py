@@ -12,8 +12,7 @@ from casd.allocator import import_for_good, keep_freed_memory
 from casd.data.options import add_read_options
 from casd.errors import Failure, exiting_on_failure
 
-NO_DETECTRON2 = """Detectron2 is not installed. It has no official wheel, so get it in one of two ways:
-  conda install -c conda-forge detectron2
+NO_DETECTRON2 = """Detectron2 is not installed. It has no official wheel, so use `make env`, or run:
   pip install --no-build-isolation git+https://github.com/facebookresearch/detectron2.git"""
 
 DATA_HELP = (
@@ -121,7 +120,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     logging.basicConfig(format="Warning: %(message)s", handlers=[terminal])
     parser = build_parser()
     args, rest = parser.parse_known_args(argv)
-    # Before Python 3.12.7, argparse does not collect positionals that follow an option.
+    # argparse leaves some over when settings stand on both sides of an option.
     if rest and ("settings" not in args or any(word.startswith("--") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     args.settings = getattr(args, "settings", []) + rest

@@ -315,7 +315,7 @@ def override(cfg: CfgNode, overrides: Sequence[str]) -> None:
             raise InputError(_unknown_key(cfg, key))
         try:
             cfg.merge_from_list([key, _like(known[key], value)])
-        except (ValueError, AssertionError):
+        except ValueError, AssertionError:
             raise InputError(f"{key} cannot be {value}: give a value like {known[key]!r}.") from None
     upgrade_config(cfg)
 

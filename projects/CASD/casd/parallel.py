@@ -1,19 +1,15 @@
 """Sharing work among threads and processes. PyTorch, Pillow, OpenCV and numba release Python's lock."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 import torch.distributed as dist
 from detectron2.utils import comm
 from threadpoolctl import threadpool_limits
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 MAX_WORKERS = 12  # each holds a batch in the host's memory
 GPU_TURNS = 2  # batches on a GPU at once: one computes while the other is sent or fetched
@@ -22,24 +18,14 @@ _turns = threading.Semaphore(GPU_TURNS)
 _thread = threading.local()
 
 
-def chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def prefetch(function: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R]:
+def prefetch[T, R](function: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R]:
     """`map`, in order, with `workers` threads running a bounded way ahead."""
     if workers == 0:
         yield from map(function, items)
         return
     pool = ThreadPoolExecutor(workers, initializer=torch.get_num_threads)  # applies the count to each
-    pending: deque[Future[R]] = deque()
     try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from pool.map(function, items, buffersize=2 * workers)
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -69,7 +55,7 @@ def gpu_turn(device: torch.device) -> Iterator[None]:
             _thread.has_turn = False
 
 
-def spread(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def spread[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map`, in order, with an item on each core: faster than all cores on each small operation.
 
     Each item runs on one thread, so that its rounding does not depend on the number of cores.
@@ -79,7 +65,7 @@ def spread(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         yield from prefetch(function, items, workers if workers > 1 else 0)
 
 
-def share(work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T]) -> list[R]:
+def share[T, R](work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T]) -> list[R]:
     """Each process works on its part of the items. All get one result for each item, in order."""
     size = comm.get_world_size()
     mine = list(work(items[comm.get_rank() :: size]))
@@ -87,7 +73,7 @@ def share(work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T]) -> lis
     return [parts[index % size][index // size] for index in range(len(items))]
 
 
-def from_main(make: Callable[[], R]) -> R:
+def from_main[R](make: Callable[[], R]) -> R:
     """The main process does the work, and all get the result."""
     result = [make() if comm.is_main_process() else None]
     if comm.get_world_size() > 1:

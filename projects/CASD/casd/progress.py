@@ -2,11 +2,8 @@
 
 import sys
 from collections.abc import Iterable
-from typing import TypeVar
 
 from tqdm import tqdm
-
-T = TypeVar("T")
 
 _hidden = False
 
@@ -23,7 +20,7 @@ def announce(text: str) -> None:
         tqdm.write(text, sys.stderr)
 
 
-def progress(items: Iterable[T], label: str, total: int | None = None, unit: str = "image") -> Iterable[T]:
+def progress[T](items: Iterable[T], label: str, total: int | None = None, unit: str = "image") -> Iterable[T]:
     """Show a bar with the time remaining, once the work has lasted a second."""
     return tqdm(
         items, desc=label, total=total, unit=unit, delay=1, mininterval=1, dynamic_ncols=True, disable=_hidden

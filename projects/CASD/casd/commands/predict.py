@@ -7,7 +7,6 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 from casd.data.dataset import Dataset, Detections, TaggedImage
 from casd.data.images import find_images, image_size, is_image
@@ -24,7 +23,6 @@ from casd.reporting.coco_files import DETECTIONS_INFO, CocoItem, image_entry, wr
 from casd.reporting.pictures import draw, draw_on
 
 Result = tuple[CocoItem, Detections]
-Still = TypeVar("Still", bound=TaggedImage)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +100,7 @@ class Prediction:
             except InputError as error:
                 self.failures.append(error)
 
-    def _detected(self, images: Iterable[Still]) -> Iterator[tuple[Still, Detections]]:
+    def _detected[Still: TaggedImage](self, images: Iterable[Still]) -> Iterator[tuple[Still, Detections]]:
         waiting: deque[Still] = deque()
 
         def queued() -> Iterator[Still]:

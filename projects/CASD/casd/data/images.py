@@ -162,7 +162,7 @@ def _orientation(image: Image.Image) -> int:
     try:
         # The base class's method, because PNG's own decodes the whole file.
         return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-    except (SyntaxError, struct.error):  # viewers show a photo whose EXIF is broken
+    except SyntaxError, struct.error:  # viewers show a photo whose EXIF is broken
         return 1
 
 

@@ -30,10 +30,10 @@ class Proposals(NamedTuple):
     def from_fractions(cls, fractions: np.ndarray, image: TaggedImage) -> Self:
         return cls(fractions * np.array([image.width, image.height] * 2, np.float32))
 
-    def take(self, rows: np.ndarray | slice) -> "Proposals":
+    def take(self, rows: np.ndarray | slice) -> Proposals:
         return Proposals(self.boxes[rows], *(None if values is None else values[rows] for values in self[1:]))
 
-    def after(self, boxes: np.ndarray) -> "Proposals":
+    def after(self, boxes: np.ndarray) -> Proposals:
         """These proposals, after other boxes whose further fields are 0."""
 
         def padded(values: np.ndarray | None) -> np.ndarray | None:
@@ -118,7 +118,7 @@ class Batch(NamedTuple):
         """(B, N, T) bool: a real proposal and a real tag."""
         return self.is_proposal[..., None] & self.is_tag[:, None]
 
-    def only_view(self, v: int) -> "Batch":
+    def only_view(self, v: int) -> Batch:
         return self._replace(view_boxes=self.view_boxes[:, v : v + 1], flipped=self.flipped[:, v : v + 1])
 
 

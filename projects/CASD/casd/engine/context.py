@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,8 +21,6 @@ from casd.modeling.regions import block_outputs
 from casd.parallel import from_main, gpu_turn, share, spread
 from casd.progress import progress
 from casd.proposals.store import ProposalStore
-
-R = TypeVar("R")
 
 CONTEXT_FILE = "context.pth"
 
@@ -88,7 +86,7 @@ def _score(cfg: CfgNode, dataset: Dataset, proposals: ProposalStore) -> list[Ten
     return _for_each(images, "Context scores", visibility)
 
 
-def _for_each(images: Sequence[TaggedImage], label: str, function: Callable[[TaggedImage], R]) -> list[R]:
+def _for_each[R](images: Sequence[TaggedImage], label: str, function: Callable[[TaggedImage], R]) -> list[R]:
     def work(part: Sequence[TaggedImage]) -> Iterable[R]:
         return progress(spread(function, part), label, len(part))
 

@@ -28,5 +28,5 @@ def data_fingerprint(dataset: Dataset, drawn: Drawn) -> str:
             boxes = sorted(zip(*columns, strict=True))
         return repr([key, sorted(names[tag] for tag in image.tags), boxes])
 
-    photos = sorted(map(describe, content_keys(dataset.images), dataset.images))
+    photos = sorted(map(describe, content_keys(dataset.images), dataset.images, strict=True))
     return hashlib.sha256(repr(photos).encode()).hexdigest()

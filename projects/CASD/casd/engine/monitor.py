@@ -90,5 +90,5 @@ def _forget_from(path: Path, step: int) -> None:
 def _is_before(line: str, step: int) -> bool:
     try:
         return json.loads(line)["iteration"] < step
-    except (ValueError, TypeError, KeyError):  # someone else's line
+    except ValueError, TypeError, KeyError:  # someone else's line
         return True

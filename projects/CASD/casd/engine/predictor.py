@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import Any, Self, overload
 
@@ -106,10 +106,8 @@ class Predictor:
 
         return (found for batch in spread(attempt, self._batches(images)) for found in batch)
 
-    def _batches(self, items: Iterable[Any]) -> Iterator[list[Any]]:
-        remaining = iter(items)
-        while batch := list(islice(remaining, self.model.images_per_test_pass)):
-            yield batch
+    def _batches(self, items: Iterable[Any]) -> Iterator[Sequence[Any]]:
+        return batched(items, self.model.images_per_test_pass, strict=False)
 
     def _records(self, images: Sequence[TaggedImage]) -> list[Record]:
         return [self.model.test_record(image) for image in images]

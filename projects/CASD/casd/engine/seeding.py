@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from casd.features import FeatureStore
 from casd.labelling import Labeller, build_labeller
 from casd.labelling.store import SeedStore
 from casd.modeling.backbones import build_split_backbone
-from casd.parallel import chunks, from_main, share, spread
+from casd.parallel import from_main, share, spread
 from casd.progress import progress
 
 SEEDS_FOLDER = "seeds"
@@ -101,14 +102,14 @@ class Seeding:
             seeds = labeller(image) if labeller and image.tags else Seeds()
             return self._checked(seeds, image)
 
-        def write_each(parts: Sequence[Sequence[TaggedImage]]) -> Iterator[Seeds]:
+        def write_each(parts: Iterable[Sequence[TaggedImage]]) -> Iterator[Seeds]:
             for part in parts:
                 seeds = share(lambda mine: spread(seeds_of, mine), part)
                 if comm.is_main_process():
                     self.store.add(part, seeds)
                 yield from seeds
 
-        return write_each(chunks(images, PHOTOS_PER_FILE * comm.get_world_size()))
+        return write_each(batched(images, PHOTOS_PER_FILE * comm.get_world_size(), strict=False))
 
     def _fitted_labeller(self, features: FeatureStore | None) -> Labeller:
         labeller = build_labeller(self.cfg, self.classes, features or self._own_features())

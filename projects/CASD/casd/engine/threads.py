@@ -3,15 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from casd.data.records import Record
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class PassThreads:
@@ -33,7 +29,7 @@ class PassThreads:
         finally:
             torch.set_num_threads(self.cores)
 
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    def map[T, R](self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(self.pool.map(function, items))
 
     def backward(self, parts: Sequence[Sequence[Record]]) -> list[dict[str, Tensor]]:

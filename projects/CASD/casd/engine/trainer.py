@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,6 @@ from casd.engine.solver import build_clipper, build_optimizer, build_schedule, r
 from casd.engine.threads import PassThreads
 from casd.errors import Failure, Stopped, handling_stop_signals
 from casd.modeling.detector import Detector
-from casd.parallel import chunks
 
 LOG_PERIOD = 20
 
@@ -65,7 +65,7 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"] = self.rate_at(step) * group["lr_factor"]
         self.optimizer.zero_grad()
-        parts = chunks(records, self.images_per_pass)
+        parts = list(batched(records, self.images_per_pass, strict=False))
         with self.threads.in_charge() if self.threads else nullcontext():
             losses = self.threads.backward(parts) if self.threads else self._backward(parts)
             self.clip_gradients()

@@ -22,7 +22,7 @@ def evaluate(dataset: Dataset, detections: Sequence[Detections]) -> Evaluation:
         raise ValueError(f"{len(dataset.images)} images, but detections for {len(detections)}")
     num_classes = len(dataset.classes)
     scores, tagged = best_scores(detections, num_classes), tag_matrix(dataset.images, num_classes)
-    results = list(map(_score_tags, dataset.classes, scores.T, tagged.T))
+    results = list(map(_score_tags, dataset.classes, scores.T, tagged.T, strict=True))
     if dataset.objects is None:
         return Evaluation(_means(results, ["TagAP"]), results, metric=None)
 

@@ -20,7 +20,7 @@ def display_thresholds(
 ) -> list[float]:
     """For each class, the score that best tells its tagged images from the rest, within sensible bounds."""
     scores, tagged = best_scores(detections, num_classes), tag_matrix(images, num_classes)
-    return list(map(_threshold, scores.T, tagged.T))
+    return list(map(_threshold, scores.T, tagged.T, strict=True))
 
 
 def _threshold(scores: np.ndarray, tagged: np.ndarray) -> float:

@@ -32,7 +32,7 @@ class SeedStore:
                     classes = np.array([label[name] for name in entry["classes"]])
                     seeds = Seeds(entry["boxes"], classes, entry["weights"], entry["origin"])
                     stored[entry["photo"], *entry["tags"]] = seeds
-            except (ValueError, KeyError, TypeError):
+            except ValueError, KeyError, TypeError:
                 raise InputError(
                     f"{path} is damaged. Delete it, and its photos are labelled again."
                 ) from None

@@ -160,7 +160,7 @@ class WeaklySupervisedDetector(Detector):
             predictions.append(self.roi_heads(regions, one_view, self._embed)._replace(features=None))
         # What is left is many small steps for each image, which a GPU would only wait for.
         boxes, scores = (part.cpu() for part in self.roi_heads.scored_boxes(predictions, batch))
-        return list(map(self._finish, samples, boxes, scores))
+        return list(map(self._finish, samples, boxes, scores, strict=True))
 
     def explain(self, image: TaggedImage, label: int) -> dict[str, np.ndarray]:
         """The class map, and the attention that is distilled."""

@@ -31,7 +31,7 @@ class Postprocessor:
         scores.
         """
         on_host = (values.cpu().numpy() for values in self.candidates(boxes, scores, tags))
-        return list(map(self._survivors, *on_host))
+        return list(map(self._survivors, *on_host, strict=True))
 
     def candidates(
         self, boxes: Tensor, scores: Tensor, tags: Sequence[OnlyClasses] = ()

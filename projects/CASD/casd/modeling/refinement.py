@@ -111,8 +111,9 @@ def _log_bag_mean(log_p: Tensor, bag: Tensor, members: Tensor) -> Tensor:
         )
 
     peak = over_bag(log_p.detach().masked_fill(~members, -torch.inf), "amax").masked_fill(~members, 0)
-    total = over_bag((log_p - peak).exp() * members, "sum")
-    return peak + (total.clamp(min=1) / over_bag(members.to(log_p.dtype), "sum").clamp(min=1)).log()
+    # A bag of one totals exactly 1, where a clamp would pass no gradient.
+    total = over_bag((log_p - peak).exp() * members, "sum").where(members, 1)
+    return peak + (total / over_bag(members.to(log_p.dtype), "sum").clamp(min=1)).log()
 
 
 def box_loss(deltas: Tensor, wanted: Tensor, targets: Targets, selected: Tensor, beta: float) -> Tensor:

@@ -19,7 +19,7 @@ def selective_search(image: np.ndarray) -> np.ndarray:
         raise InputError(
             "Selective search needs OpenCV's contrib modules, which this OpenCV lacks. Run "
             "`pip uninstall opencv-python opencv-python-headless`, then "
-            "`pip install opencv-contrib-python-headless`; or install conda-forge's py-opencv."
+            "`pip install opencv-contrib-python-headless`."
         )
     height, width = image.shape[:2]
     shrink = MAX_SIDE / max(height, width)

@@ -76,7 +76,7 @@ def names_in(value: object) -> list[str]:
 def _listed(cell: str) -> list[str]:
     try:
         content = json.loads(cell)
-    except (ValueError, RecursionError):  # as Python or NumPy prints it
+    except ValueError, RecursionError:  # as Python or NumPy prints it
         inside = cell[1:-1]
         if re.search(r"""['"]\s*:""", inside):
             raise ValueError(f"has {cell[:60]}, which is neither JSON nor a list of tags") from None
@@ -85,7 +85,7 @@ def _listed(cell: str) -> list[str]:
         return quoted or (re.findall(r"\d+", inside) if are_numbers else tags_in(inside.strip("[]{}")))
     try:
         return names_in(content)
-    except (TypeError, LookupError, RecursionError):
+    except TypeError, LookupError, RecursionError:
         raise ValueError(f"has {cell[:60]}, which is not a list of tags") from None
 
 

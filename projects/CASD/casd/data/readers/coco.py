@@ -87,6 +87,6 @@ def _box(annotation: Item) -> list[float] | None:
         return around(numbers(value for outline in outlines for value in outline))
     try:
         x, y, width, height = numbers(annotation.get("bbox") or [0, 0, 0, 0])
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise ValueError(f"a bbox of image {annotation['image_id']} is not four numbers") from None
     return [x, y, x + width, y + height] if x or y or width or height else None

@@ -80,7 +80,7 @@ def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
     """None for the blanks and zeros that tools write when they do not know."""
     try:
         width, height = numbers([width, height])
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return None
     return (width, height) if width > 0 and height > 0 else None
 

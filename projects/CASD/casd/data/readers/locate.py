@@ -83,7 +83,7 @@ def _local_names(written: str) -> list[str]:
     return [name]
 
 
-def _folders(annotations: Annotations, request: Request, known: "_Folder") -> list["_Folder"]:
+def _folders(annotations: Annotations, request: Request, known: _Folder) -> list[_Folder]:
     """Where to look, in turn."""
     if given := request.images or annotations.images:
         return [_Folder.below(given)]
@@ -98,7 +98,7 @@ def _folders(annotations: Annotations, request: Request, known: "_Folder") -> li
     return [beside, known, next_door]
 
 
-def _search(listed: list[list[str]], folder: "_Folder") -> list[list[Match]]:
+def _search(listed: list[list[str]], folder: _Folder) -> list[list[Match]]:
     for shortened, split in _shortenings(listed):
         matches = [
             next(filter(None, (folder.matches(name, split) for name in names)), []) for names in shortened
@@ -131,7 +131,7 @@ class _Folder:
     @classmethod
     def below(
         cls, root: Path, depth: int = 32, split: str | None = None, lodger: Path | None = None
-    ) -> "_Folder":
+    ) -> _Folder:
         """The images that a list for `split` can mean. `lodger` is a list from one of the root's folders."""
         root = absolute(root)
 

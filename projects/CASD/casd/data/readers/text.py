@@ -70,7 +70,7 @@ def _decoded(path: Path, data: bytes, encoding: str) -> str:
     unicode_form = json.detect_encoding(data)
     try:
         return data.decode(encoding if encoding and unicode_form == "utf-8" else unicode_form, "replace")
-    except (LookupError, UnicodeError):
+    except LookupError, UnicodeError:
         raise InputError(
             f"{path}: {encoding} is not the name of an encoding, as cp1252 and gbk are"
         ) from None

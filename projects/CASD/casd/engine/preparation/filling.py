@@ -1,12 +1,13 @@
 """The stage that fills the caches of frozen maps and proposals."""
 
 from collections.abc import Sequence
+from itertools import batched
 
 from detectron2.utils import comm
 
 from casd.data.dataset import TaggedImage
 from casd.data.views import View
-from casd.parallel import chunks, spread
+from casd.parallel import spread
 from casd.progress import progress
 from casd.proposals.store import ProposalStore
 
@@ -27,7 +28,7 @@ def fill_caches(images: Sequence[TaggedImage], views: Sequence[View], proposals:
 
     mine = images[comm.get_local_rank() :: comm.get_local_size()]
     todo = [image for image in mine if features.missing(image, views) or proposals.lacks(image)]
-    batches = chunks(todo, features.backbone.images_per_pass(views))
+    batches = batched(todo, features.backbone.images_per_pass(views), strict=False)
     done = (image for batch in spread(fill, batches) for image in batch)
     for _ in progress(done, "Features and proposals", len(todo)):
         pass

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import batched
 from pathlib import Path
 from threading import Lock
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from casd.data.dataset import TaggedImage
 from casd.data.views import View, photo_of
 from casd.errors import InputError
 from casd.modeling.int8 import round_linear_layers
-from casd.parallel import chunks, gpu_turn
+from casd.parallel import gpu_turn
 
 VERSION = 1  # of what an entry holds; part of the cache's path
 FILES = ["*.json", "merges.txt", "model.safetensors"]
@@ -74,7 +75,8 @@ class Finder:
         entry = self.cache / f"{_digest(repr([PROMPT, *words]))}.npy"
         queries = load_array(entry)
         if queries is None:
-            queries = torch.cat([self._embed(part) for part in chunks(words, WORDS_PER_PASS)]).numpy()
+            parts = batched(words, WORDS_PER_PASS, strict=False)
+            queries = torch.cat([self._embed(part) for part in parts]).numpy()
             if self.room.budget:
                 save_array(entry, queries)
         return torch.from_numpy(np.array(queries))

@@ -55,7 +55,7 @@ class DenseDetector(Detector):
         """Without a `fixed_view`, a photo is resized to `view_patches`, which the mapper sets."""
         super().__init__()
         self.backbone = backbone
-        self.neck = neck.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.neck = neck.to(memory_format=torch.channels_last)
         self.proposal_generator = proposal_generator
         self.roi_heads = roi_heads
         self.postprocessor = postprocessor
@@ -205,9 +205,8 @@ class DenseDetector(Detector):
         extents = send(torch.tensor([[[image.width, image.height] * 2] for image in images]), self.device)
         fractions, scores = self.scored_boxes(_maps_of(samples), self._given(samples[0]))
         tags = [sample.only_classes for sample in samples]
-        return list(
-            map(as_instances, self.postprocessor((fractions * extents)[:, :, None], scores, tags), images)
-        )
+        found = self.postprocessor((fractions * extents)[:, :, None], scores, tags)
+        return list(map(as_instances, found, images, strict=True))
 
 
 def _maps_of(samples: Sequence[Sample]) -> FrozenMaps:
