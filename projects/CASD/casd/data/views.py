@@ -27,10 +27,6 @@ class View(NamedTuple):
     def name(self) -> str:
         return f"{self.short_side}-{self.max_side}{'-flipped' if self.flipped else ''}"
 
-    @property
-    def most_pixels(self) -> int:
-        return self.short_side * self.max_side
-
     def scale(self, width: int, height: int) -> float:
         return min(self.short_side / min(width, height), self.max_side / max(width, height))
 
@@ -59,10 +55,6 @@ class AreaView(View):
     @property
     def name(self) -> str:
         return f"0-{self.short_side}"
-
-    @property
-    def most_pixels(self) -> int:
-        return self.short_side**2
 
     def scale(self, width: int, height: int) -> float:
         return min(self.short_side / (width * height) ** 0.5, self.max_side / max(width, height))

@@ -143,7 +143,7 @@ class SplitBackbone(Backbone):
 
     def images_per_pass(self, views: Sequence[View]) -> int:
         """As many images as keep a GPU busy. A CPU gains nothing from more than one."""
-        pixels = max((view.most_pixels for view in views), default=GPU_BATCH_PIXELS)
+        pixels = max((view.short_side * view.max_side for view in views), default=GPU_BATCH_PIXELS)
         return max(1, int(GPU_BATCH_PIXELS / pixels)) if self.device.type == "cuda" else 1
 
     def descriptors(self, features: Tensor) -> list[Tensor]:
